@@ -1,0 +1,29 @@
+# scripts/with-tools knows how to get each of these. redis-server must come
+# before valkey-server.
+SERVERS := mongod redis-server valkey-server
+WITH_TOOLS := $(CURDIR)/scripts/with-tools
+
+# For example: make test TESTFLAGS='-run Semaphore -v'
+TESTFLAGS :=
+# For example: make bench BENCHFLAGS='-only redis -check'
+BENCHFLAGS :=
+
+.PHONY: test lint build bench
+
+test:
+	go -C bench vet ./...
+	go -C bench test -race $(TESTFLAGS) ./...
+	"$(WITH_TOOLS)" $(SERVERS) -- go test -race -count=1 $(TESTFLAGS) ./...
+
+lint:
+	"$(WITH_TOOLS)" golangci-lint -- golangci-lint run ./...
+	cd bench && "$(WITH_TOOLS)" golangci-lint -- golangci-lint run ./...
+
+# Checks that everything builds without cgo on every supported system.
+build:
+	CGO_ENABLED=0 GOOS=linux go build ./...
+	CGO_ENABLED=0 GOOS=darwin go build ./...
+	CGO_ENABLED=0 GOOS=windows go build ./...
+
+bench:
+	cd bench && "$(WITH_TOOLS)" $(SERVERS) -- go run . $(BENCHFLAGS)
