@@ -46,7 +46,7 @@ func redisRows(delay time.Duration) func(context.Context, *scope) ([]row, error)
 			onGoRedis("redislock", url, nil, redislockOn),
 			onGoRedis("redislock+ap", url, pipelined, redislockOn),
 			rueidislockOn(url),
-		}, 190*time.Millisecond, targets), nil
+		}, 170*time.Millisecond, targets), nil
 	}
 }
 
