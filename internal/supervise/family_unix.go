@@ -61,7 +61,7 @@ func (f *family) signal(signals ...syscall.Signal) {
 // whether any of the family is left. It forgets empty groups, whose ids the
 // system may use again.
 func (f *family) alive(report func(pid int, status syscall.WaitStatus)) bool {
-	childless := false
+	var childless bool
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)

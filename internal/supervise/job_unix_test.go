@@ -112,10 +112,9 @@ func TestTheCommandGetsItsArgumentsAndEnvironmentUnchanged(t *testing.T) {
 }
 
 func TestAnExpiringLeaseBringsTermThenKill(t *testing.T) {
-	l := newLease(time.Hour)
+	l := newLease(4 * time.Second)
 	r := start(t, l, sh(`trap 'echo term; exit' TERM; `+stubborn+` & wait`))
 	grandchild := r.pid()
-	l.trustFor(4 * time.Second)
 	require.Equal(t, "term", r.line())
 	require.ErrorIs(t, r.wait().Stopped, ErrExpiring)
 	requireGone(t, grandchild)

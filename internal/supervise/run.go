@@ -8,27 +8,39 @@ import (
 	"time"
 )
 
-// A plan says when to stop a job if its lease is not renewed again.
+// jitter is how far two readings of TrustedUntil may differ and mean the same.
+const jitter = time.Millisecond
+
+// A plan says when to stop a job if its lease is not renewed again: in the last
+// sixth of the trust that the latest renewal gave. A lease is renewed with two
+// thirds left, so an outage of one third leaves a sixth for a retry to succeed.
+// The shares are not of the TTL, because a lease granted after a wait starts
+// with only a few seconds.
 type plan struct {
-	trusted    time.Time
-	term, kill time.Time
-	poll       time.Duration // how often to look for a renewal
+	trusted time.Time     // the latest reading
+	peak    time.Time     // the furthest reading
+	window  time.Duration // the trust that was left at the peak
 }
 
-// planFor stops the job in the last sixth of the trust that is left. A lease is
-// renewed with two thirds left, so an outage of one third leaves a sixth for a
-// retry to succeed. The shares are of what is left and not of the TTL, because
-// a lease granted after a wait starts with only a few seconds.
-func planFor(trusted, now time.Time) plan {
-	left := max(trusted.Sub(now), 0)
-	lead := min(left/6, Grace*4/3)
-	return plan{
-		trusted: trusted,
-		term:    trusted.Add(-lead),
-		kill:    trusted.Add(-lead / 4),
-		poll:    min(max(left/20, time.Millisecond), time.Second),
+// update takes a reading, and says whether the plan has changed. Trust shrinks
+// when the machine has slept or the store has lost the lease.
+func (p *plan) update(trusted, now time.Time) bool {
+	if trusted.Sub(p.peak) > jitter {
+		p.peak, p.window = trusted, max(trusted.Sub(now), 0)
 	}
+	if trusted.Sub(p.trusted).Abs() <= jitter {
+		return false
+	}
+	p.trusted = trusted
+	return true
 }
+
+func (p *plan) lead() time.Duration { return min(p.window/6, Grace*4/3) }
+func (p *plan) term() time.Time     { return p.trusted.Add(-p.lead()) }
+func (p *plan) kill() time.Time     { return p.trusted.Add(-p.lead() / 4) }
+
+// poll is how often to take a reading.
+func (p *plan) poll() time.Duration { return min(max(p.window/20, time.Millisecond), time.Second) }
 
 // run is the state of one call to Job.Run. Nothing in it may block, not even on
 // standard error, or the job could outlive its lease.
@@ -106,11 +118,10 @@ func (r *run) stop(why error) {
 // advance does whatever is due, and returns the time until it must look again.
 func (r *run) advance() time.Duration {
 	now := time.Now()
-	if trusted := r.lease.TrustedUntil(); !trusted.Equal(r.plan.trusted) {
-		r.plan = planFor(trusted, now)
-		r.procs.killAt(r.plan.kill)
+	if r.plan.update(r.lease.TrustedUntil(), now) {
+		r.procs.killAt(r.plan.kill())
 	}
-	next := r.plan.poll
+	next := r.plan.poll()
 	due := func(at time.Time) bool {
 		wait := at.Sub(now)
 		if wait > 0 {
@@ -121,7 +132,7 @@ func (r *run) advance() time.Duration {
 
 	if r.termedAt.IsZero() {
 		switch {
-		case due(r.plan.term):
+		case due(r.plan.term()):
 			r.stop(ErrExpiring)
 		case r.cmd.MaxHold > 0 && due(r.began.Add(r.cmd.MaxHold)):
 			r.stop(ErrMaxHold)
@@ -133,7 +144,7 @@ func (r *run) advance() time.Duration {
 			r.cmd.OnLinger = nil
 		}
 	}
-	if !r.termedAt.IsZero() && !r.killed && (due(r.plan.kill) || due(r.termedAt.Add(Grace))) {
+	if !r.termedAt.IsZero() && !r.killed && (due(r.plan.kill()) || due(r.termedAt.Add(Grace))) {
 		r.killed = true
 		r.procs.kill()
 	}

@@ -143,11 +143,11 @@ func (j *Job) Await(ctx context.Context, wait func(context.Context)) int {
 // lease. If a signal ended the command, they are stopped instead.
 func (j *Job) Run(lease Lease, env ...string) (Result, error) {
 	r := run{Job: j, lease: lease, began: time.Now()}
-	r.plan = planFor(lease.TrustedUntil(), r.began)
+	r.plan.update(lease.TrustedUntil(), r.began)
 	if err := context.Cause(lease.Context()); err != nil {
 		return Result{Stopped: err}, nil
 	}
-	j.procs.start(r.plan.kill, env, j.signals)
+	j.procs.start(r.plan.kill(), env, j.signals)
 	return r.supervise()
 }
 

@@ -135,15 +135,16 @@ func (t *terminal) jobSuspended(sig syscall.Signal) error {
 	needsTerminal := sig == syscall.SIGTTIN || sig == syscall.SIGTTOU
 	t.wanted = t.wanted || needsTerminal
 	group := t.foreground()
+	ours := group == t.home || group == t.job
 	switch {
-	case needsTerminal && (group == t.home || group == t.job):
+	case needsTerminal && ours && !pausing:
 		t.resumeJob()
 	case sig == syscall.SIGSTOP && !pausing && group != t.job:
 		// Someone paused the command alone. It keeps the lease.
 	case t.hasShell():
 		t.reclaim()
 		t.suspend(sig)
-	case needsTerminal:
+	case needsTerminal && !ours:
 		return errNoTerminal
 	case sig != syscall.SIGSTOP || pausing:
 		t.resumeJob() // as the kernel ignores Ctrl-Z where nobody could type fg
