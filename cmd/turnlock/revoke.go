@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnlock/turnlock"
+)
+
+func (a *app) revokeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Tell the holders of a lock to stop; it passes on when they have, or their leases end",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withClient(cmd, func(ctx context.Context, client *turnlock.Client) error {
+				revoked, err := client.Revoke(ctx, args[0])
+				if err != nil || a.quiet {
+					return err
+				}
+				if len(revoked) == 0 {
+					say("nobody holds %q", args[0])
+				}
+				for _, e := range revoked {
+					fmt.Printf("revoked %s from %s (token %d); it is free in %s at most\n",
+						cell(args[0]), cell(e.Owner), e.Token, brief(e.TimeLeft))
+				}
+				return nil
+			})
+		},
+	}
+}

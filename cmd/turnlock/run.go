@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/supervise"
+	"github.com/turnlock/turnlock/stores"
+)
+
+const (
+	// firstAnswer is how long a shorter --wait still allows for the store's
+	// first answer, so that `-w 0.01` gets a lock that is free.
+	firstAnswer = time.Second
+	// releaseTimeout bounds the wait to release; the lease expires in any case.
+	releaseTimeout = 5 * time.Second
+)
+
+func (a *app) run(cmd *cobra.Command, f *runFlags, name string, argv []string) error {
+	job, err := supervise.Prepare(supervise.Command{
+		Args:    argv,
+		MaxHold: time.Duration(f.maxHold),
+		OnLinger: func() {
+			a.notice("%s has exited; holding %q until its background processes end", cell(argv[0]), name)
+		},
+	})
+	if err != nil {
+		return jobError(err)
+	}
+	a.job = job
+	address, err := a.storeURL(cmd)
+	if err != nil {
+		return err
+	}
+
+	var (
+		client *turnlock.Client
+		lease  *turnlock.Lease
+	)
+	line := a.newWaitLine(name)
+	signalled := job.Await(cmd.Context(), func(ctx context.Context) {
+		ctx, cancel := f.bound(ctx, line)
+		defer cancel()
+		if client, err = open(ctx, address); err != nil {
+			return
+		}
+		if err = refuseNested(ctx, client, name); err == nil {
+			lease, err = f.acquire(ctx, client, name, line)
+		}
+	})
+	if client != nil {
+		defer client.Close()
+	}
+	switch {
+	case signalled != 0:
+		if lease != nil {
+			_ = release(lease)
+		}
+		return &exitError{status: signalled}
+	case err != nil:
+		return a.notAcquired(err, f, line)
+	}
+
+	result, err := job.Run(lease, childEnv(name, lease.Token())...)
+	released := release(lease)
+	switch {
+	case err != nil:
+		return jobError(err)
+	case errors.Is(result.Stopped, turnlock.ErrLost):
+		return &exitError{exitLost, fmt.Errorf("stopped the command: %w", result.Stopped)}
+	case result.Stopped != nil:
+		return &exitError{exitLost, fmt.Errorf("stopped the command that held %q: %w", name, result.Stopped)}
+	case errors.Is(released, turnlock.ErrLost):
+		return &exitError{exitLost, fmt.Errorf("the command exited with status %d, but: %w", result.Status, released)}
+	case released != nil:
+		say("could not release %q, which stays held until its lease ends: %v", name, released)
+	}
+	return &exitError{status: result.Status}
+}
+
+func jobError(err error) error {
+	if start, ok := errors.AsType[*supervise.StartError](err); ok {
+		return &exitError{start.Status, err}
+	}
+	return &exitError{exitSystem, err}
+}
+
+func open(ctx context.Context, address string) (*turnlock.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return stores.Open(ctx, address)
+}
+
+func release(lease *turnlock.Lease) error {
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	return lease.Unlock(ctx)
+}
+
+// bound ends ctx when the wait is over.
+func (f *runFlags) bound(ctx context.Context, line *waitLine) (context.Context, context.CancelFunc) {
+	wait := time.Duration(f.wait)
+	switch {
+	case f.nonblock:
+		return context.WithTimeout(ctx, storeTimeout)
+	case wait == 0:
+		return context.WithCancel(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(wait, firstAnswer))
+	timer := time.AfterFunc(wait, func() {
+		select {
+		case <-line.queued:
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	return ctx, func() { timer.Stop(); cancel() }
+}
+
+// acquire leaves --max-hold to the supervisor. The library's would free the
+// lock soon after that time, while the command may still be stopping.
+func (f *runFlags) acquire(ctx context.Context, client *turnlock.Client, name string, line *waitLine) (*turnlock.Lease, error) {
+	options := []turnlock.Option{turnlock.TTL(time.Duration(f.ttl)), turnlock.OnWait(line.update)}
+	if f.nonblock {
+		options = append(options, turnlock.NoWait())
+	}
+	if f.shared {
+		options = append(options, turnlock.Shared())
+	}
+	if f.minHold > 0 {
+		options = append(options, turnlock.MinHold(time.Duration(f.minHold)))
+	}
+	if f.limit > 0 {
+		return client.Semaphore(name, f.limit).Acquire(ctx, 1, options...)
+	}
+	return client.Lock(ctx, name, options...)
+}
+
+// notAcquired explains why there is no lease. It says "busy" only if the store
+// did: with `-E 0`, an outage taken for a conflict would pass for success.
+func (a *app) notAcquired(err error, f *runFlags, line *waitLine) error {
+	if _, ok := errors.AsType[*exitError](err); ok {
+		return err
+	}
+	if busy, ok := errors.AsType[*turnlock.BusyError](err); ok {
+		a.notice("%q is %s", line.name, heldBy(busy.Holders))
+		return &exitError{status: f.conflictStatus}
+	}
+	if errors.Is(err, turnlock.ErrUnavailable) || !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
+		return storeError(err)
+	}
+	if holders, queued := line.seen(); queued {
+		a.notice("gave up after %s: %q is %s", &f.wait, line.name, heldBy(holders))
+		return &exitError{status: f.conflictStatus}
+	}
+	return storeError(errors.New("the store did not answer in time"))
+}

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/stores"
+)
+
+// storeTimeout is how long a store may take to answer at all.
+const storeTimeout = 10 * time.Second
+
+// homeDir prefers the user database to $HOME, which cron, sudo and service
+// managers each set in their own way. Two homes would mean two sets of locks.
+var homeDir = func() (string, error) {
+	if u, err := user.Current(); err == nil && u.HomeDir != "" {
+		return u.HomeDir, nil
+	}
+	return os.UserHomeDir()
+}
+
+// storeURL picks the store: --store, then $TURNLOCK_STORE, then the default.
+func (a *app) storeURL(cmd *cobra.Command) (string, error) {
+	address := strings.TrimSpace(a.store)
+	if address == "" && cmd.Flags().Changed("store") {
+		return "", errors.New("--store is empty")
+	}
+	if address == "" {
+		address = strings.TrimSpace(os.Getenv("TURNLOCK_STORE"))
+	}
+	if strings.HasPrefix(strings.ToLower(address), "memory:") {
+		return "", errors.New("a memory: store is private to one process, so it would lock nobody out; use sqlite:PATH")
+	}
+	if address != "" {
+		return address, nil
+	}
+
+	home, err := homeDir()
+	path := filepath.Join(home, ".turnlock", "locks.db")
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err != nil {
+		return "", storeError(fmt.Errorf("no place for the default store (%w); name one with --store or TURNLOCK_STORE", err))
+	}
+	a.notice("locking on this host only, in %s (set --store or TURNLOCK_STORE to share locks)", path)
+	return "sqlite:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath(), nil
+}
+
+// withClient opens the store for one short request.
+func (a *app) withClient(cmd *cobra.Command, request func(context.Context, *turnlock.Client) error) error {
+	address, err := a.storeURL(cmd)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), storeTimeout)
+	defer cancel()
+	client, err := stores.Open(ctx, address)
+	if err != nil {
+		return storeError(err)
+	}
+	defer client.Close()
+	ctx, cancel = context.WithTimeout(cmd.Context(), time.Minute) // a list may have many pages
+	defer cancel()
+	if err := request(ctx, client); err != nil {
+		return storeError(err)
+	}
+	return nil
+}
