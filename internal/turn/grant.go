@@ -1,0 +1,202 @@
+package turn
+
+import (
+	"bytes"
+	"math/bits"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/turnlock/turnlock/store"
+)
+
+// finder looks up our entries by id while a snapshot is walked. Both are nearly
+// always in the same order, so it resumes where it last found one.
+type finder struct {
+	k    *Key
+	next int
+}
+
+func (f *finder) find(id string) *entry {
+	if !strings.HasPrefix(id, f.k.env.Client) {
+		return nil
+	}
+	for range f.k.entries {
+		e := f.k.entries[f.next%len(f.k.entries)]
+		f.next++
+		if e.id == id {
+			return e
+		}
+	}
+	return nil
+}
+
+// adopt makes a committed snapshot the current one and acts on it.
+func (k *Key) adopt(s store.Snapshot, now Time) {
+	k.snap = s
+	k.ours = slices.Grow(k.ours[:0], len(s.Entries))
+	missing := make(map[*entry]bool, len(k.entries))
+	for _, e := range k.entries {
+		missing[e] = e.pinned() && e.wanted()
+	}
+	var strays []*entry
+	f := finder{k: k}
+	for i := range s.Entries {
+		se := &s.Entries[i]
+		e := f.find(se.ID)
+		switch {
+		case e == nil && !se.Frozen && se.Client() == k.env.Client:
+			// A join that we had given up on arrived after all.
+			strays = append(strays, &entry{id: se.ID, spec: Spec{TTL: store.WaiterTTL}, expires: k.local(se.Expires)})
+			k.sendBy(now)
+		case e != nil && e.ticket != se.Ticket:
+			// Not pinned yet, or a late copy of our join that took the place of the real one.
+			e = nil
+		case e != nil:
+			missing[e] = false
+			// Frozen without seats is our own minimum hold.
+			if se.Frozen && se.Seats != 0 && !e.frozen {
+				e.frozen = true
+				k.oust(e, Outcome{Reason: Revoked}, now)
+			}
+		}
+		k.ours = append(k.ours, e)
+	}
+	for _, e := range k.entries {
+		if missing[e] {
+			k.lose(e, Outcome{Reason: Vanished}, now)
+		}
+	}
+	k.entries = append(k.entries, strays...)
+	k.settleClaims(now)
+	k.grant(now)
+	k.report()
+}
+
+func (k *Key) local(storeTime int64) Time {
+	return time.Duration(storeTime)*time.Microsecond - k.offset
+}
+
+// settleClaims ends the waits that the key's value has made pointless. A claim that
+// arrived after the last Apply left must not be answered from an older state.
+func (k *Key) settleClaims(now Time) {
+	v := k.snap.Value
+	if v == nil {
+		return
+	}
+	s := k.snap
+	k.endWaiters(now, func(c *Claim) (Outcome, bool) {
+		return Outcome{Reason: Settled, Snapshot: &s}, k.informed(c) && c.Mark != nil && c.Mark.settledBy(v)
+	})
+}
+
+func (m *Mark) settledBy(v *store.Value) bool {
+	return v.Done || !bytes.HasPrefix(v.Data, m.Data[:m.Tag])
+}
+
+// informed reports whether the current snapshot is younger than the claim.
+func (k *Key) informed(c *Claim) bool { return c.serial <= k.covers && k.sent == 0 && k.failures == 0 }
+
+// grant runs the grant rule on the current snapshot, amended by what only we know:
+// that some of our entries have been released or have shrunk. Both can only make the
+// store's view, which everyone else goes by, the stricter one. It reports whether
+// any caller was granted.
+func (k *Key) grant(now Time) (granted bool) {
+	k.load = store.Load{}
+	for i := range k.snap.Entries {
+		se, e := &k.snap.Entries[i], k.ours[i]
+		weight := se.Weight
+		if e != nil && e.skippable() {
+			continue
+		}
+		if e != nil && e.wanted() && !e.frozen {
+			weight, _ = e.shape()
+		}
+		if k.load.Add(weight, se.Capacity) && e != nil && k.admit(e, now) {
+			granted = true
+		}
+	}
+	return granted
+}
+
+// admit grants the members of an entry that fits: all readers, or the first writer.
+func (k *Key) admit(e *entry, now Time) (granted bool) {
+	if !e.fits {
+		e.fits = true
+		k.gatherEnd = now + min(max(8*k.rtt, linger), 2*settle)
+	}
+	// With little trust left a renewal is overdue. Its answer comes back here.
+	if e.frozen || e.trust-now < min(e.spec.TTL, store.WaiterTTL)/3 {
+		return false
+	}
+	for _, c := range e.members {
+		if c.phase == seated {
+			if v := k.snap.Value; v != nil && c.Mark != nil && c.Mark.settledBy(v) {
+				k.sendBy(now) // settleClaims will end it once it is informed
+				return false
+			}
+			k.hold(e, c, now)
+			granted = true
+		}
+		if e.spec.exclusive() {
+			break
+		}
+	}
+	return granted
+}
+
+func (k *Key) hold(e *entry, c *Claim, now Time) {
+	if c.Report {
+		k.reporting--
+	}
+	c.phase, c.since = holding, now
+	if e.heldSince == 0 {
+		e.heldSince = now
+	}
+	if v := k.snap.Value; v != nil && v.Writer == e.id {
+		e.setPut(&store.Put{Data: c.Mark.Data, TTL: c.Mark.Retain})
+	}
+	c.Caller.Trusted(e.trust)
+	c.Caller.Granted(Grant{Token: e.ticket + int64(c.seat), ID: e.id, Value: k.snap.Value})
+}
+
+// blocked reports whether our last block has yet to be granted. Later arrivals stay
+// in the client until it is.
+func (k *Key) blocked() bool {
+	return slices.ContainsFunc(k.entries, func(e *entry) bool { return e.wanted() && !e.fits })
+}
+
+// report tells the waiters who asked for it where they stand.
+func (k *Key) report() {
+	if k.reporting == 0 || len(k.snap.Entries) == 0 {
+		return
+	}
+	granted, waiters := k.snap.Granted(), 0
+	for i, se := range k.snap.Entries {
+		if e := k.ours[i]; e != nil {
+			for _, c := range e.members {
+				if c.phase == seated {
+					waiters++
+					if c.Report {
+						c.Caller.Waiting(k.snap, waiters)
+					}
+				}
+			}
+		} else if i >= granted {
+			waiters += bits.OnesCount32(se.Seats)
+		} else if se.Weight == se.Capacity {
+			waiters += max(bits.OnesCount32(se.Seats)-1, 0)
+		}
+	}
+	if !k.blocked() {
+		return
+	}
+	for _, c := range k.queue {
+		if c.phase == queued {
+			waiters++
+			if c.Report {
+				c.Caller.Waiting(k.snap, waiters)
+			}
+		}
+	}
+}

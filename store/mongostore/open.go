@@ -1,0 +1,157 @@
+package mongostore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/turnlock/turnlock/internal/mongostep"
+	"github.com/turnlock/turnlock/internal/storeurl"
+	"github.com/turnlock/turnlock/store"
+)
+
+const (
+	defaultName = "turnlock"
+	// minWireVersion is that of MongoDB 5.0, the first to take variables in an update.
+	minWireVersion = 13
+)
+
+// Options sets up a [Store]. The zero value is ready to use.
+type Options struct {
+	// Collection holds the locks and nothing else. Empty means "turnlock".
+	Collection string
+}
+
+// New returns a store in the caller's database, whose client it never closes. It creates
+// the collection, and a TTL index that clears idle records.
+func New(ctx context.Context, db *mongo.Database, opts Options) (*Store, error) {
+	if db == nil {
+		return nil, fmt.Errorf("mongostore: %w: the database is nil", store.ErrInvalid)
+	}
+	journal := true // on a standalone server, a majority alone is only in memory
+	s := &Store{coll: db.Collection(cmp.Or(opts.Collection, defaultName), options.Collection().
+		SetWriteConcern(&writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: &journal}).
+		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()).
+		SetRegistry(bson.NewRegistry()).SetBSONOptions(&options.BSONOptions{}))}
+	// The caller's context may carry a session, which must not draw this into a transaction.
+	own, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	if err := s.setUp(own); err != nil { //nolint:contextcheck // see above
+		return nil, fmt.Errorf("mongostore: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Store) setUp(ctx context.Context) error {
+	failed := func(err error) error { return storeurl.Unreachable(mongostep.Classify(err)) }
+	hello, err := s.hello(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	if hello.MaxWireVersion < minWireVersion {
+		return fmt.Errorf("%w: MongoDB 5.0 or later is needed", store.ErrRefused)
+	}
+	if hello.Secondary {
+		return fmt.Errorf("%w: the server is a secondary; connect to the replica set or its primary", store.ErrUnsafe)
+	}
+	index := mongo.IndexModel{Keys: bson.D{{Key: "purge", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
+	var indexes []struct {
+		Name      string   `bson:"name"`
+		Collation bson.Raw `bson:"collation"`
+	}
+	cursor, err := s.coll.Indexes().List(ctx)
+	if err == nil {
+		err = cursor.All(ctx, &indexes)
+	}
+	if err != nil {
+		return failed(err)
+	}
+	indexed := false
+	for _, have := range indexes {
+		if have.Name == "_id_" && have.Collation != nil {
+			return fmt.Errorf("%w: the collection %q has a collation, under which different names can be one lock; "+
+				"use a collection without one", store.ErrUnsafe, s.coll.Name())
+		}
+		indexed = indexed || have.Name == "purge_1"
+	}
+	if !indexed {
+		_, err = s.coll.Indexes().CreateOne(ctx, index)
+	}
+	return failed(err)
+}
+
+type helloReply struct {
+	LocalTime      time.Time `bson:"localTime"`
+	MaxWireVersion int       `bson:"maxWireVersion"`
+	Secondary      bool      `bson:"secondary"`
+}
+
+func (s *Store) hello(ctx context.Context) (reply helloReply, err error) {
+	raw, err := s.coll.Database().RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Raw()
+	if err == nil {
+		err = bson.Unmarshal(raw, &reply)
+	}
+	return reply, err
+}
+
+// Open connects to a mongodb:// or mongodb+srv:// URL, as the driver reads it. The URL's
+// path names the database, "turnlock" by default, and the parameter collection sets
+// [Options]. Closing the store closes the connection.
+func Open(ctx context.Context, url string) (*Store, error) {
+	db, opts, err := connect(url)
+	if err != nil {
+		return nil, fmt.Errorf("mongostore: %w", err)
+	}
+	s, err := New(ctx, db, opts)
+	if err != nil {
+		_ = disconnect(db.Client()) //nolint:contextcheck // ctx may be what has ended
+		return nil, err
+	}
+	s.owned = true
+	return s, nil
+}
+
+func connect(url string) (*mongo.Database, Options, error) {
+	u, err := storeurl.Parse(url)
+	if err != nil {
+		return nil, Options{}, err
+	}
+	opts := Options{Collection: u.Take("collection")}
+	parsed, err := connstring.ParseAndValidate(u.String())
+	if err != nil {
+		return nil, opts, u.Invalid(err)
+	}
+	for name := range parsed.UnknownOptions {
+		return nil, opts, storeurl.UnknownParam(name)
+	}
+	// The driver's default of 30 s is a long time to learn of a wrong address.
+	client, err := mongo.Connect(options.Client().SetServerSelectionTimeout(5 * time.Second).ApplyURI(u.String()))
+	if err != nil {
+		return nil, opts, u.Invalid(err)
+	}
+	return client.Database(cmp.Or(parsed.Database, defaultName)), opts, nil
+}
+
+// Close closes the client if [Open] made it.
+func (s *Store) Close() error {
+	if s.owned {
+		return disconnect(s.coll.Database().Client())
+	}
+	return nil
+}
+
+func disconnect(client *mongo.Client) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
+	defer cancel()
+	return client.Disconnect(ctx)
+}

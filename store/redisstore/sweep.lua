@@ -1,0 +1,26 @@
+-- Removes the dead records on the next page of the hash KEYS[1]. The cursor is kept in
+-- the hash, so clients share the work. ARGV: the cursor's field and the records' pattern.
+-- Reply: 1 if a tenth of the page was dead and there are more pages.
+local FORMAT = 1
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+local function alive(record)
+  local version, _, entries, at = struct.unpack('<BdH', record)
+  if version > FORMAT then return true end
+  for _ = 1, entries do
+    local size, expires = struct.unpack('<Hd', record, at)
+    if expires > now then return true end
+    at = at + size
+  end
+  return at <= #record and struct.unpack('<d', record, at) > now
+end
+
+local cursor = redis.call('HGET', KEYS[1], ARGV[1]) or '0'
+local page = redis.call('HSCAN', KEYS[1], cursor, 'MATCH', ARGV[2], 'COUNT', 200)
+local found, dead = page[2], 0
+for i = 1, #found, 2 do
+  if not alive(found[i + 1]) then dead = dead + redis.call('HDEL', KEYS[1], found[i]) end
+end
+if page[1] ~= cursor then redis.call('HSET', KEYS[1], ARGV[1], page[1]) end
+return (page[1] ~= '0' and dead * 20 >= #found) and 1 or 0

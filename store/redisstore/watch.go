@@ -1,0 +1,44 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/turnlock/turnlock/internal/wire"
+	"github.com/turnlock/turnlock/store"
+)
+
+// quietFor is the silence after which a subscription is pinged, and then given up.
+const quietFor = 3 * time.Second
+
+// Watch implements [store.Watcher]. Each client has a channel of its own, on which the
+// script that grants it sends the record, so a waiter gets in without another call.
+func (s *Store) Watch(ctx context.Context, client string, ready func(), notify func(string, store.Snapshot)) error {
+	sub := s.client.Subscribe(ctx, s.channels+client)
+	defer func() { _ = sub.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = sub.Close() })() // a receive ignores cancellation
+	for pinged := false; ; {
+		received, err := sub.ReceiveTimeout(ctx, quietFor)
+		if pinged = !pinged && errors.Is(err, os.ErrDeadlineExceeded); pinged {
+			err = sub.Ping(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		switch m := received.(type) {
+		case *redis.Subscription:
+			ready()
+		case *redis.Message:
+			in := wire.Reader{Rest: m.Payload}
+			now, field := in.Double(), in.Text(2)
+			if r := wire.Result(in.Rest, now); r.Err == nil && !in.Short {
+				notify(strings.TrimPrefix(field, recordField), r.Snapshot)
+			}
+		}
+	}
+}

@@ -1,0 +1,103 @@
+// Package stores opens a Turnlock client from a URL.
+//
+// It links in the driver of every store. A program that wants only one builds that store
+// itself, as with redisstore.Open, and passes it to [turnlock.New].
+package stores
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/storeurl"
+	"github.com/turnlock/turnlock/store"
+	"github.com/turnlock/turnlock/store/memstore"
+	"github.com/turnlock/turnlock/store/mongostore"
+	"github.com/turnlock/turnlock/store/redisstore"
+	"github.com/turnlock/turnlock/store/sqlitestore"
+)
+
+// openTimeout bounds opening when the context allows longer.
+const openTimeout = 15 * time.Second
+
+// Open returns a client on the store that url names:
+//
+//	memory:
+//	sqlite:PATH
+//	redis://[USER:PASSWORD@]HOST[:PORT][/DB]       also rediss://, valkey:// and valkeys://
+//	mongodb://[USER:PASSWORD@]HOSTS[/DATABASE]     also mongodb+srv://
+//
+// Each takes the parameter namespace, as in redis://localhost?namespace=shop. An unknown
+// parameter is refused. A bad URL gives [turnlock.ErrInvalid], a server that doesn't answer
+// [turnlock.ErrUnavailable], and one that could lose a held lock [turnlock.ErrUnsafe].
+// Errors never show the password. Closing the client closes the connection.
+func Open(ctx context.Context, url string) (*turnlock.Client, error) {
+	return OpenWith(ctx, url, turnlock.Config{})
+}
+
+// OpenWith is [Open] with a configuration.
+func OpenWith(ctx context.Context, url string, cfg turnlock.Config) (*turnlock.Client, error) {
+	u, err := storeurl.Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	if namespace := u.Take("namespace"); namespace != "" {
+		if cfg.Namespace != "" && cfg.Namespace != namespace {
+			return nil, fmt.Errorf("%w: the URL says namespace %q and the configuration %q", turnlock.ErrInvalid, namespace, cfg.Namespace)
+		}
+		cfg.Namespace = namespace
+	}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	s, err := open(ctx, u)
+	if err != nil {
+		return nil, err
+	}
+	client, err := turnlock.New(s, cfg)
+	if c, ok := s.(io.Closer); ok && err != nil {
+		_ = c.Close()
+	}
+	return client, err
+}
+
+func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
+	switch u.Scheme {
+	case "memory":
+		if strings.Trim(u.Rest, "/") != "" {
+			return nil, fmt.Errorf("%w: memory: takes no name, and each Open of it is a store of its own", turnlock.ErrInvalid)
+		}
+		return memstore.New(), u.NoParams()
+	case "sqlite":
+		path, err := sqlitePath(u)
+		if err != nil {
+			return nil, err
+		}
+		return sqlitestore.Open(ctx, path)
+	case "redis", "rediss", "valkey", "valkeys":
+		u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
+		return redisstore.Open(ctx, u.String())
+	case "mongodb", "mongodb+srv":
+		return mongostore.Open(ctx, u.String())
+	}
+	// The scheme isn't shown: in a mistyped URL it may be a user's name or a secret.
+	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, mongodb:// or mongodb+srv://",
+		turnlock.ErrInvalid)
+}
+
+// sqlitePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH. The path is literal.
+func sqlitePath(u *storeurl.URL) (string, error) {
+	path := strings.TrimPrefix(strings.TrimSpace(u.Rest), "//")
+	if rest, ok := strings.CutPrefix(path, "~/"); ok { // no shell expands it after a colon
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("%w: %w", turnlock.ErrInvalid, err)
+		}
+		path = filepath.Join(home, rest)
+	}
+	return path, u.NoParams()
+}
