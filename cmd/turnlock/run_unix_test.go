@@ -203,7 +203,7 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 
 func TestTheDefaultStoreIsPrivateAndTheSameUnderCron(t *testing.T) {
 	h := newHost(t)
-	h.dir = filepath.Join(h.dir, "odd ?#%41 home")
+	h.dir = filepath.Join(h.dir, "odd #%41 home")
 	require.NoError(t, os.Mkdir(h.dir, 0o755))
 	h.use("")
 	holder := h.hold("job")

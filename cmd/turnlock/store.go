@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -54,7 +53,7 @@ func (a *app) storeURL(cmd *cobra.Command) (string, error) {
 		return "", storeError(fmt.Errorf("no place for the default store (%w); name one with --store or TURNLOCK_STORE", err))
 	}
 	a.notice("locking on this host only, in %s (set --store or TURNLOCK_STORE to share locks)", path)
-	return "sqlite:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath(), nil
+	return "sqlite:" + path, nil
 }
 
 // withClient opens the store for one short request.
