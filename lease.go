@@ -138,8 +138,10 @@ func (l *Lease) awaitRelease(ctx context.Context) error {
 	return err
 }
 
-func (l *Lease) startRelease(put *store.Put, forget bool) {
+// startRelease reports whether this call was the one that released the lease.
+func (l *Lease) startRelease(put *store.Put, forget bool) (first bool) {
 	l.release.Do(func() {
+		first = true
 		g := l.grip
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -158,6 +160,7 @@ func (l *Lease) startRelease(put *store.Put, forget bool) {
 			}
 		}
 	})
+	return first
 }
 
 // await waits for the store to confirm a request, which may be nil.

@@ -43,8 +43,13 @@ type Traits struct {
 	ClockStep time.Duration
 	// Parallel is how many batches are worth having in flight on one lane.
 	Parallel int
+	// Guarded says that the server checks holders' own writes against the record. A
+	// writer is then granted only once the stored record says so, and never by a
+	// hand-over inside the client. Readers may still share an entry.
+	Guarded bool
 	// Lane groups the keys that may share a batch because they fail together:
-	// a node, a shard or a document. Nil puts all keys in one lane.
+	// a node, a shard or a group of documents. There must be few lanes, since a client
+	// keeps each for good. Nil puts all keys in one.
 	Lane func(key string) string
 }
 

@@ -70,7 +70,7 @@ func New(s store.Store) *Engine {
 		slots: map[string]*slot{}, lanes: map[string]*lane{}, timerAt: turn.Never,
 	}
 	e.clock.read = systemClock()
-	e.env = turn.Env{Client: base64.RawURLEncoding.EncodeToString(id[:]), ClockStep: e.traits.ClockStep}
+	e.env = turn.Env{Client: base64.RawURLEncoding.EncodeToString(id[:]), ClockStep: e.traits.ClockStep, Guarded: e.traits.Guarded}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.timer = time.AfterFunc(turn.Never, e.tick)
 	if sweeper, ok := s.(store.Sweeper); ok {

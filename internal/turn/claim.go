@@ -24,8 +24,10 @@ const Never = Time(math.MaxInt64)
 // Env is what the keys of one client share.
 type Env struct {
 	// Client starts the id of each entry. It is store.ClientIDLen bytes long.
-	Client    string
+	Client string
+	// ClockStep and Guarded are the store's traits.
 	ClockStep time.Duration
+	Guarded   bool
 	// Pushing is true while the store's notifications are arriving.
 	Pushing bool
 	// Keys is the number of keys in use, which spaces out holders' polls.
@@ -82,8 +84,8 @@ func (s Spec) exclusive() bool { return s.Weight == s.Capacity }
 
 // shareable reports whether like claims can ride in one entry: writers use it one
 // after another and readers together. Permits of a semaphore can do neither.
-func (s Spec) shareable() bool {
-	return (s.exclusive() || s.Capacity == store.MaxCapacity && s.Weight == 1) &&
+func (s Spec) shareable(env *Env) bool {
+	return (s.exclusive() && !env.Guarded || s.Capacity == store.MaxCapacity && s.Weight == 1) &&
 		!s.Try && !s.Alone && s.MinHold == 0 && s.MaxHold == 0 && s.Mark == nil
 }
 
@@ -103,9 +105,10 @@ type Caller interface {
 // Grant is what a caller gets with its turn.
 type Grant struct {
 	Token int64
-	// ID is the entry's id. Value is the key's unfinished value, if any.
-	ID    string
-	Value *store.Value
+	// ID is the entry's id.
+	ID string
+	// Snapshot is what the grant rests on. It is set only for a claim with a Mark.
+	Snapshot *store.Snapshot
 }
 
 // Reason classifies an Outcome.

@@ -106,10 +106,11 @@ func (k *Key) grant(now Time) (granted bool) {
 	for i := range k.snap.Entries {
 		se, e := &k.snap.Entries[i], k.ours[i]
 		weight := se.Weight
-		if e != nil && e.skippable() {
+		switch {
+		case e == nil || k.env.Guarded:
+		case e.skippable():
 			continue
-		}
-		if e != nil && e.wanted() && !e.frozen {
+		case e.wanted() && !e.frozen:
 			weight, _ = e.shape()
 		}
 		if k.load.Add(weight, se.Capacity) && e != nil && k.admit(e, now) {
@@ -153,11 +154,15 @@ func (k *Key) hold(e *entry, c *Claim, now Time) {
 	if e.heldSince == 0 {
 		e.heldSince = now
 	}
-	if v := k.snap.Value; v != nil && v.Writer == e.id {
-		e.setPut(&store.Put{Data: c.Mark.Data, TTL: c.Mark.Retain})
+	g := Grant{Token: e.ticket + int64(c.seat), ID: e.id}
+	if c.Mark != nil {
+		s := k.snap
+		if g.Snapshot = &s; s.Value != nil && s.Value.Writer == e.id {
+			e.setPut(&store.Put{Data: c.Mark.Data, TTL: c.Mark.Retain})
+		}
 	}
 	c.Caller.Trusted(e.trust)
-	c.Caller.Granted(Grant{Token: e.ticket + int64(c.seat), ID: e.id, Value: k.snap.Value})
+	c.Caller.Granted(g)
 }
 
 // blocked reports whether our last block has yet to be granted. Later arrivals stay

@@ -105,7 +105,7 @@ func (k *Key) Release(c *Claim, put *store.Put, forget bool, now Time) *Ask {
 	switch {
 	case e.wanted():
 		return nil
-	case handedOn && e.skippable():
+	case handedOn && e.skippable() && !k.env.Guarded:
 		k.sendAt = min(sendAt, now+linger)
 		return nil
 	}

@@ -155,7 +155,7 @@ func (k *Key) seatBlock() {
 	for n := 0; n < maxBlock && k.queued > 0; n++ {
 		k.trimQueue()
 		c := k.queue[0]
-		if e == nil || e.spec != c.Spec || !c.shareable() || e.count == store.MaxSeats {
+		if e == nil || e.spec != c.Spec || !c.shareable(k.env) || e.count == store.MaxSeats {
 			e = &entry{spec: c.Spec, id: k.env.newID()}
 			k.entries = append(k.entries, e)
 		}
