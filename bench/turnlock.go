@@ -8,7 +8,7 @@ import (
 )
 
 func openClient(ctx context.Context, sc *scope, url string) (*turnlock.Client, error) {
-	client, err := stores.Open(ctx, url, turnlock.TTL(leaseTTL))
+	client, err := stores.OpenWith(ctx, url, turnlock.Config{TTL: leaseTTL})
 	if err == nil {
 		sc.onClose(client.Close)
 	}
