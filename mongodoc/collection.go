@@ -1,0 +1,141 @@
+package mongodoc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+)
+
+// Defaults of [Config].
+const (
+	DefaultField   = "_turnlock"
+	DefaultTimeout = 30 * time.Second
+)
+
+// Config sets up a [Collection]. The zero value is ready to use. Every process that
+// writes to the collection must use the same Field and VersionField.
+type Config struct {
+	// Field is the top-level field that holds this package's bookkeeping. Empty means
+	// [DefaultField].
+	Field string
+	// VersionField is a top-level number that every write raises, such as Mongoose's "__v".
+	// Empty keeps the version inside Field.
+	VersionField string
+	// WriteConcern replaces the default, which is majority whatever the collection's own
+	// is. With less, a failover can undo a write that was reported as done.
+	WriteConcern *writeconcern.WriteConcern
+	// Timeout bounds each request to the server, so that one lost reply doesn't hold up a
+	// document for ever. Zero means [DefaultTimeout].
+	Timeout time.Duration
+}
+
+// Collection makes safe updates to the documents of one collection. It is safe for
+// concurrent use, and works best shared: it combines its callers' writes.
+type Collection struct {
+	// Both read from the primary. coll reads what a majority has, and latest what the
+	// primary has, which is only good for a write that checks it.
+	coll, latest *mongo.Collection
+	// field is the bookkeeping field, and version the path of the version.
+	field, version string
+	timeout        time.Duration
+	codec          codec
+}
+
+// New wraps a collection of your own client, and keeps its registry and BSON options. It
+// doesn't contact the server, and there is nothing to close.
+func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
+	c := &Collection{field: cmp.Or(cfg.Field, DefaultField), timeout: cmp.Or(cfg.Timeout, DefaultTimeout)}
+	c.version = cmp.Or(cfg.VersionField, c.book("version"))
+	concern := cmp.Or(cfg.WriteConcern, writeconcern.Majority())
+	switch {
+	case coll == nil:
+		return nil, invalid("the collection is nil")
+	case !topLevel(c.field):
+		return nil, invalid("Config.Field is %q, and must be a top-level field other than _id", c.field)
+	case cfg.VersionField != "" && (!topLevel(c.version) || c.version == c.field):
+		return nil, invalid("Config.VersionField is %q, and must be a top-level field other than _id and %s", c.version, c.field)
+	case !concern.Acknowledged():
+		return nil, invalid("Config.WriteConcern must ask for an acknowledgement")
+	case c.timeout < 0:
+		return nil, invalid("Config.Timeout is negative")
+	}
+	c.coll = coll.Clone(options.Collection().SetWriteConcern(concern).
+		SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Majority()))
+	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
+	if concern.W != writeconcern.WCMajority {
+		c.coll = c.latest // a majority may not have the caller's own writes yet
+	}
+	var err error
+	if c.codec, err = codecOf(coll); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func topLevel(name string) bool {
+	return name != "_id" && !strings.ContainsAny(name, ".$\x00")
+}
+
+// book returns the path of a subfield of the bookkeeping field.
+func (c *Collection) book(name string) string { return c.field + "." + name }
+
+// bump is the element of $inc that raises the version. Every write of data carries it.
+func (c *Collection) bump() bson.E { return bson.E{Key: c.version, Value: int32(1)} }
+
+// bumpStage is [Collection.bump] for an update pipeline.
+func (c *Collection) bumpStage() bson.D {
+	return doc("$set", doc(c.version, doc("$add", bson.A{doc("$ifNull", bson.A{"$" + c.version, 0}), 1})))
+}
+
+// checkPath refuses a dotted path that a caller may not write to.
+func (c *Collection) checkPath(path string) error {
+	for part := range strings.SplitSeq(path, ".") {
+		if part == "" || part[0] == '$' || strings.Contains(part, "\x00") {
+			return invalid("%q is not a field name or a dotted path", path)
+		}
+	}
+	return c.checkRoot(path)
+}
+
+func (c *Collection) checkRoot(path string) error {
+	if root, _, _ := strings.Cut(path, "."); root == "_id" || root == c.field || root == c.version {
+		return invalid("the field %q can't be written: it is the id, the version or bookkeeping", path)
+	}
+	return nil
+}
+
+// bounded returns the context for one request.
+func (c *Collection) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, c.timeout)
+}
+
+// named puts the collection and the document before an error.
+func (c *Collection) named(id docID, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("mongodoc: %s %s: %w", c.coll.Name(), id, err)
+}
+
+// inTransaction reports whether operations with ctx are part of a transaction.
+func inTransaction(ctx context.Context) bool {
+	session := mongo.SessionFromContext(ctx)
+	return session != nil && session.TransactionRunning()
+}
+
+// doc returns a document with one element.
+func doc(key string, value any) bson.D { return bson.D{{Key: key, Value: value}} }
+
+// lookup returns the value at a dotted path, or the zero value.
+func lookup(raw bson.Raw, path string) bson.RawValue {
+	return raw.Lookup(strings.Split(path, ".")...)
+}
