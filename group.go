@@ -94,7 +94,7 @@ func (g *Group) Err() error {
 // Unlock releases all the names together; see [Lease.Unlock].
 func (g *Group) Unlock(ctx context.Context) error {
 	for _, l := range g.leases {
-		l.startRelease(nil, false)
+		l.abandon(false)
 	}
 	ctx = revive(ctx)
 	var errs []error

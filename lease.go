@@ -23,6 +23,8 @@ type grip struct {
 	mu     sync.Mutex
 	weight int64
 	leases int // not yet unlocked
+
+	first Lease // spares an allocation
 }
 
 // Lease is a granted lock. It is renewed until it is unlocked or lost, so always call
@@ -46,7 +48,8 @@ type Lease struct {
 
 func newLease(ctx context.Context, g *grip) *Lease {
 	g.leases = 1
-	return &Lease{grip: g, values: ctx, weight: g.weight}
+	g.first.grip, g.first.values, g.first.weight = g, ctx, g.weight
+	return &g.first
 }
 
 // Name returns the name of the lock.
@@ -118,8 +121,20 @@ func (l *Lease) TrustedUntil() time.Time {
 // call, the error matches [ErrUnknownOutcome]. The release is then retried in the
 // background, and at worst the lease expires.
 func (l *Lease) Unlock(ctx context.Context) error {
-	l.startRelease(nil, false)
-	return l.awaitRelease(revive(ctx)) // ctx may be the lease's own, which has just ended
+	return l.unlock(ctx, false)
+}
+
+func (l *Lease) unlock(ctx context.Context, forget bool) error {
+	_, errand := l.startRelease(nil, forget)
+	ctx = revive(ctx) // it may be the lease's own, which has just ended
+	errand.Run(ctx)
+	return l.awaitRelease(ctx)
+}
+
+// abandon releases the lease in the background.
+func (l *Lease) abandon(forget bool) {
+	_, errand := l.startRelease(nil, forget)
+	errand.Delegate()
 }
 
 // revive lets a clean-up wait for the store although its context had already ended.
@@ -138,8 +153,9 @@ func (l *Lease) awaitRelease(ctx context.Context) error {
 	return err
 }
 
-// startRelease reports whether this call was the one that released the lease.
-func (l *Lease) startRelease(put *store.Put, forget bool) (first bool) {
+// startRelease reports whether this call was the one that released the lease. The
+// caller must run or delegate the errand.
+func (l *Lease) startRelease(put *store.Put, forget bool) (first bool, errand engine.Errand) {
 	l.release.Do(func() {
 		first = true
 		g := l.grip
@@ -147,7 +163,7 @@ func (l *Lease) startRelease(put *store.Put, forget bool) (first bool) {
 		defer g.mu.Unlock()
 		l.unlocked.Store(true)
 		if g.leases--; g.leases == 0 {
-			l.ask = g.hold.Release(put, forget)
+			l.ask, errand = g.hold.Release(put, forget)
 		}
 		o := g.hold.Outcome()
 		if o != nil && o.Reason != turn.OK {
@@ -160,7 +176,7 @@ func (l *Lease) startRelease(put *store.Put, forget bool) (first bool) {
 			}
 		}
 	})
-	return first
+	return first, errand
 }
 
 // await waits for the store to confirm a request, which may be nil.

@@ -89,7 +89,7 @@ func (c *Client) Claim(ctx context.Context, name string, mark Mark, opts ...Opti
 	if found := valueOf(*g.hold.Snapshot); found == nil {
 		// It was granted after a wait, so its join wrote no mark.
 		if err := claim.Put(ctx, mark.Data, mark.Retain); err != nil {
-			claim.startRelease(nil, true)
+			claim.abandon(true)
 			return nil, nil, markError(ctx, name, err)
 		}
 	} else if found.writer != g.hold.ID {
@@ -138,17 +138,17 @@ func (c *Claim) Finish(ctx context.Context, data []byte, retain time.Duration) e
 	if err := checkValue(data, retain); err != nil {
 		return err
 	}
-	if !c.startRelease(&store.Put{Data: bytes.Clone(data), Done: true, TTL: retain}, false) || c.ask == nil {
+	first, errand := c.startRelease(&store.Put{Data: bytes.Clone(data), Done: true, TTL: retain}, false)
+	if !first || c.ask == nil {
 		return c.Err()
 	}
-	return c.grip.await(revive(ctx), c.ask)
+	ctx = revive(ctx)
+	errand.Run(ctx)
+	return c.grip.await(ctx, c.ask)
 }
 
 // Discard removes the value, if this claim wrote it, and ends the claim.
-func (c *Claim) Discard(ctx context.Context) error {
-	c.startRelease(nil, true)
-	return c.awaitRelease(revive(ctx))
-}
+func (c *Claim) Discard(ctx context.Context) error { return c.unlock(ctx, true) }
 
 // Value returns the value of name, or [ErrNotFound].
 func (c *Client) Value(ctx context.Context, name string) (*Value, error) {

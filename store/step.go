@@ -90,6 +90,9 @@ func Step(r Record, c Change, now int64) Record {
 }
 
 func (r *Record) leave(ids []string) {
+	if len(ids) == 0 || len(r.Entries) == 0 {
+		return
+	}
 	gone := make(map[string]bool, len(ids))
 	for _, id := range ids {
 		gone[id] = true
@@ -98,6 +101,9 @@ func (r *Record) leave(ids []string) {
 }
 
 func (r *Record) update(updates []Update, now int64) {
+	if len(updates) == 0 {
+		return
+	}
 	byID := make(map[string]*Update, len(updates))
 	for i := range updates {
 		byID[updates[i].ID] = &updates[i]
@@ -123,7 +129,8 @@ func (r *Record) join(joins []Join, now int64) {
 		load.Add(e.Weight, e.Capacity)
 	}
 	ticket := r.Revision
-	for _, j := range joins {
+	for i := range joins {
+		j := &joins[i]
 		with := load
 		fits := with.Add(j.Weight, j.Capacity)
 		if j.IfFits && !fits || j.IfUnfinished && r.Finished() || len(r.Entries) >= MaxEntries ||

@@ -22,7 +22,8 @@ type Store interface {
 	// Apply runs each change on its key and returns the results in the same
 	// order. No key appears twice. A result's snapshot is committed, and holds the
 	// change's effect or is later. An error, for the call or for one key, leaves
-	// open whether the change was applied, unless it wraps [ErrRefused].
+	// open whether the change was applied, unless it wraps [ErrRefused]. The slices in
+	// changes, other than a value's data, may be reused once Apply has returned.
 	Apply(ctx context.Context, changes []Change) ([]Result, error)
 
 	// Read returns the records of keys, in the same order, expired entries
@@ -43,6 +44,9 @@ type Traits struct {
 	ClockStep time.Duration
 	// Parallel is how many batches are worth having in flight on one lane.
 	Parallel int
+	// Punctual says that Apply returns by its context's deadline, whatever the server
+	// does. A lone caller may then make the call itself, which spares two goroutine switches.
+	Punctual bool
 	// Guarded says that the server checks holders' own writes against the record. A
 	// writer is then granted only once the stored record says so, and never by a
 	// hand-over inside the client. Readers may still share an entry.

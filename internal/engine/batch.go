@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
-	"runtime"
+	"slices"
 	"time"
 
 	"github.com/turnlock/turnlock/internal/turn"
@@ -13,104 +13,10 @@ import (
 const (
 	maxBatch      = 256
 	maxBatchBytes = 4 << 20
-	// aloneParallel is how many keys of a lane can be retried singly at a time.
-	aloneParallel = 32
-	readTimeout   = time.Second
-	workerIdle    = 5 * time.Second
+	// minShare is the size up to which a batch is not worth splitting.
+	minShare    = 16
+	readTimeout = time.Second
 )
-
-// class is a kind of call with room of its own: a turn.Need, or a single retry.
-type class uint8
-
-const (
-	classNone  = class(turn.NeedNothing)
-	classRead  = class(turn.NeedRead)
-	classAlone = class(turn.NeedRenewal) + 1
-	classes    = classAlone + 1
-)
-
-type lane [classes]queue
-
-// queue holds the keys of one lane that are ready for one class of call.
-type queue struct {
-	class    class
-	slots    []*slot
-	room     int  // for more workers
-	starting bool // a worker is on its way
-	crowded  bool // the last batch had several keys
-}
-
-func (e *Engine) lane(key string) *lane {
-	var name string
-	if e.traits.Lane != nil {
-		name = e.traits.Lane(key)
-	}
-	l := e.lanes[name]
-	if l == nil {
-		l = new(lane)
-		for c := range classes {
-			l[c] = queue{class: c, room: max(e.traits.Parallel, 1)}
-		}
-		l[classAlone].room = aloneParallel
-		e.lanes[name] = l
-	}
-	return l
-}
-
-func (e *Engine) enqueue(s *slot, need turn.Need, now turn.Time) {
-	c := class(need)
-	if s.alone && c > classRead {
-		c = classAlone
-	}
-	if s.class == classNone {
-		s.queuedAt = now
-	}
-	if s.class = c; c == classNone || s.listed[c] {
-		return
-	}
-	s.listed[c] = true
-	q := &s.lane[c]
-	q.slots = append(q.slots, s)
-	e.staff(q)
-}
-
-// staff puts a worker on a queue if it has work and room. No timer delays a lone
-// call; a batch is whatever has arrived by the time a worker looks.
-func (e *Engine) staff(q *queue) {
-	if len(q.slots) == 0 || q.room == 0 || q.starting || e.ctx.Err() != nil {
-		return
-	}
-	q.room--
-	q.starting = true
-	select {
-	case e.idle <- q:
-	default:
-		e.active.Go(func() { e.work(q) })
-	}
-}
-
-// work serves queues until none has needed it for a while. Workers are kept because
-// a new goroutine would have to grow its stack through the driver on every call.
-func (e *Engine) work(q *queue) {
-	rest := time.NewTicker(workerIdle)
-	defer rest.Stop()
-	for used := true; ; {
-		if q != nil {
-			e.serve(q)
-			used = true
-		}
-		select {
-		case q = <-e.idle:
-		case <-rest.C:
-			if !used {
-				return
-			}
-			q, used = nil, false
-		case <-e.ctx.Done():
-			return
-		}
-	}
-}
 
 // flight is one call to the store.
 type flight struct {
@@ -121,36 +27,32 @@ type flight struct {
 	sent    turn.Time
 	timeout time.Duration
 	landed  bool
+	watched bool // its deadline's callback may yet run
 }
 
-// serve makes calls until the queue is empty.
-func (e *Engine) serve(q *queue) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for {
-		if q.crowded {
-			// Callers that were just answered are about to come back. Letting them run
-			// first makes one large batch of what would be several small ones.
-			e.mu.Unlock()
-			runtime.Gosched()
-			e.mu.Lock()
-		}
-		q.starting = false
-		f := e.board(q)
-		if f == nil {
-			q.room++
-			return
-		}
-		e.staff(q)
-		e.mu.Unlock()
-		results, err := e.fly(f)
-		e.mu.Lock()
-		if f.landed {
-			return // too late: its room has gone to another worker
-		}
-		q.starting = true
-		e.land(f, results, err)
+func (q *queue) newFlight() *flight {
+	last := len(q.spare) - 1
+	if last < 0 {
+		return &flight{queue: q}
 	}
+	f := q.spare[last]
+	q.spare = q.spare[:last]
+	return f
+}
+
+// recycle keeps the memory of a call that has returned for the next one.
+func (f *flight) recycle() {
+	if f.watched {
+		return
+	}
+	for i := range f.changes {
+		c := &f.changes[i]
+		clear(c.Joins)
+		c.Put, c.Forget, c.Leave, c.Updates, c.Joins = nil, nil, c.Leave[:0], c.Updates[:0], c.Joins[:0]
+	}
+	clear(f.slots)
+	f.slots, f.changes, f.keys, f.landed = f.slots[:0], f.changes[:0], f.keys[:0], false
+	f.queue.spare = append(f.queue.spare, f)
 }
 
 // board takes the next batch off a queue.
@@ -158,15 +60,15 @@ func (e *Engine) board(q *queue) *flight {
 	if len(q.slots) == 0 {
 		return nil
 	}
-	limit := min(len(q.slots), maxBatch)
+	// Equal shares keep the client at work on one batch while the server has another.
+	limit := min(max((q.flying+len(q.slots)+e.traits.Parallel-1)/e.traits.Parallel, minShare), maxBatch)
 	if q.class == classAlone {
 		limit = 1
 	}
-	f := &flight{queue: q, sent: e.clock.now(), timeout: turn.Never, slots: make([]*slot, 0, limit)}
+	f := q.newFlight()
+	f.sent, f.timeout = e.clock.now(), turn.Never
 	if q.class == classRead {
-		f.keys, f.timeout = make([]string, 0, limit), readTimeout
-	} else {
-		f.changes = make([]store.Change, 0, limit)
+		f.timeout = readTimeout
 	}
 	taken := 0
 	for size := 0; taken < len(q.slots) && len(f.slots) < limit && size < maxBatchBytes; taken++ {
@@ -179,18 +81,20 @@ func (e *Engine) board(q *queue) *flight {
 			s.StartRead(f.sent)
 			f.keys = append(f.keys, s.Name)
 		} else {
-			change, timeout := s.StartApply(f.sent)
-			f.changes, f.timeout = append(f.changes, change), min(f.timeout, timeout)
-			size += payload(&change)
+			f.changes = slices.Grow(f.changes, 1)[:len(f.slots)]
+			change := &f.changes[len(f.changes)-1]
+			f.timeout = min(f.timeout, s.StartApply(change, f.sent))
+			size += payload(change)
 		}
 		s.class = classNone
 	}
-	clear(q.slots[:taken])
-	if taken == len(q.slots) {
-		q.slots = q.slots[:0]
+	if taken >= len(q.slots)/2 {
+		q.slots = slices.Delete(q.slots, 0, taken)
 	} else {
+		clear(q.slots[:taken])
 		q.slots = q.slots[taken:]
 	}
+	q.flying += len(f.slots)
 	if q.crowded = len(f.slots) > 1; len(f.slots) == 0 {
 		return nil
 	}
@@ -214,7 +118,7 @@ func payload(c *store.Change) int {
 func (e *Engine) fly(f *flight) ([]store.Result, error) {
 	ctx, cancel := context.WithTimeout(e.ctx, f.timeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
+	stop := context.AfterFunc(ctx, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if !f.landed {
@@ -222,8 +126,9 @@ func (e *Engine) fly(f *flight) ([]store.Result, error) {
 			f.queue.room++
 			e.staff(f.queue)
 		}
-	})()
-	if f.keys != nil {
+	})
+	defer func() { f.watched = !stop() }()
+	if f.queue.class == classRead {
 		return e.store.Read(ctx, f.keys)
 	}
 	return e.store.Apply(ctx, f.changes)
@@ -237,6 +142,8 @@ func errSilent(d time.Duration) error {
 func (e *Engine) land(f *flight, results []store.Result, err error) {
 	f.landed = true
 	now := e.clock.now()
+	f.queue.flying -= len(f.slots)
+	f.queue.slow = err != nil || now-f.sent > errandRTT
 	for i, s := range f.slots {
 		r := store.Result{Err: err}
 		if err == nil {
@@ -244,7 +151,7 @@ func (e *Engine) land(f *flight, results []store.Result, err error) {
 		}
 		switch {
 		case s.dead:
-		case f.keys != nil:
+		case f.queue.class == classRead:
 			s.ReadDone(r, now)
 		case r.Err == nil:
 			s.alone = false

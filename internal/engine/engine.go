@@ -37,7 +37,9 @@ type Engine struct {
 	mu       sync.Mutex
 	env      turn.Env
 	slots    map[string]*slot
+	spare    []*slot // dead ones, for reuse
 	lanes    map[string]*lane
+	errand   Errand // has the engine while a caller offers to make a call itself
 	wakes    wakeHeap
 	timer    *time.Timer
 	timerAt  turn.Time
@@ -59,6 +61,7 @@ type slot struct {
 	queuedAt turn.Time
 	alone    bool // its last call timed out
 	dead     bool
+	life     uint64 // counts its deaths, since it is reused
 }
 
 // New starts an engine on s.
@@ -69,6 +72,7 @@ func New(s store.Store) *Engine {
 		store: s, traits: s.Traits(), idle: make(chan *queue),
 		slots: map[string]*slot{}, lanes: map[string]*lane{}, timerAt: turn.Never,
 	}
+	e.traits.Parallel = max(e.traits.Parallel, 1)
 	e.clock.read = systemClock()
 	e.env = turn.Env{Client: base64.RawURLEncoding.EncodeToString(id[:]), ClockStep: e.traits.ClockStep, Guarded: e.traits.Guarded}
 	e.ctx, e.stop = context.WithCancel(context.Background())
@@ -82,7 +86,12 @@ func New(s store.Store) *Engine {
 func (e *Engine) slot(key string) *slot {
 	s := e.slots[key]
 	if s == nil {
-		s = &slot{lane: e.lane(key)}
+		if last := len(e.spare) - 1; last >= 0 {
+			s, e.spare = e.spare[last], e.spare[:last]
+		} else {
+			s = new(slot)
+		}
+		s.lane, s.alone, s.dead = e.lane(key), false, false
 		s.Init(&e.env, key)
 		e.slots[key] = s
 		e.env.Keys = len(e.slots)
@@ -103,15 +112,25 @@ func (e *Engine) plan(s *slot, now turn.Time) {
 		e.startWatching()
 	}
 	if p.Idle {
-		s.dead = true
-		delete(e.slots, s.Name)
-		e.env.Keys = len(e.slots)
+		e.retire(s)
 	}
-	if e.unflushed[s] && s.Flushed() {
+	if e.closed && e.unflushed[s] && s.Flushed() {
 		delete(e.unflushed, s)
 		if len(e.unflushed) == 0 {
 			close(e.flushed)
 		}
+	}
+}
+
+// retire forgets an idle key.
+func (e *Engine) retire(s *slot) {
+	s.dead = true
+	s.life++
+	delete(e.slots, s.Name)
+	e.env.Keys = len(e.slots)
+	if len(e.spare) < maxBatch && s.listed == [classes]bool{} {
+		s.Shed()
+		e.spare = append(e.spare, s)
 	}
 }
 
@@ -166,6 +185,7 @@ func (e *Engine) Close() error {
 	for _, s := range e.slots {
 		s.Abandon()
 		s.dead = true
+		s.life++
 	}
 	e.slots, e.wakes = nil, nil
 	e.timer.Stop()

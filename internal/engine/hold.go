@@ -19,6 +19,7 @@ type Hold struct {
 
 	engine *Engine
 	slot   *slot
+	life   uint64 // of the slot
 	claim  turn.Claim
 	news   chan struct{} // wakes Acquire
 
@@ -55,9 +56,11 @@ func (e *Engine) Acquire(ctx context.Context, key string, spec turn.Spec, onWait
 		}
 		now := e.clock.now()
 		h.slot = e.slot(key)
+		h.life = h.slot.life
 		h.slot.Add(&h.claim, now)
-		e.plan(h.slot, now)
+		errand := e.planErrand(h.slot, now)
 		e.mu.Unlock()
+		errand.Run(ctx)
 
 		if o, ok := h.await(ctx, onWait); !ok {
 			return nil, o
@@ -113,7 +116,7 @@ func (h *Hold) do(event func(*slot, turn.Time)) {
 	e := h.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !h.slot.dead {
+	if h.slot.life == h.life {
 		now := e.clock.now()
 		event(h.slot, now)
 		e.plan(h.slot, now)
@@ -153,14 +156,23 @@ func (h *Hold) Unlisten(l *Listener) {
 var released turn.Outcome
 
 // Release ends the hold; see [turn.Key.Release]. Outcome then tells whether it had
-// ended before.
-func (h *Hold) Release(put *store.Put, forget bool) (ask *turn.Ask) {
-	h.do(func(s *slot, now turn.Time) {
-		s.Expire(now)
-		h.end(&released)
-		ask = s.Release(&h.claim, put, forget, now)
-	})
-	return ask
+// ended before. The caller must run or delegate the errand.
+func (h *Hold) Release(put *store.Put, forget bool) (*turn.Ask, Errand) {
+	e, s := h.engine, h.slot
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s.life != h.life {
+		return nil, Errand{}
+	}
+	now := e.clock.now()
+	s.Expire(now)
+	h.end(&released)
+	ask := s.Release(&h.claim, put, forget, now)
+	if ask == nil {
+		e.plan(s, now)
+		return nil, Errand{}
+	}
+	return ask, e.planErrand(s, now)
 }
 
 // Put writes an unfinished value; see [turn.Key.Put].

@@ -23,6 +23,7 @@ type entry struct {
 	trust   Time
 	frozen  bool
 	fits    bool
+	missing bool // from the latest snapshot
 
 	heldSince Time       // zero until its first grant
 	keepUntil Time       // a released entry stays frozen until then
@@ -30,6 +31,11 @@ type entry struct {
 	forget    bool       // remove its value as it leaves
 
 	sentJoin, sentExit bool // in the call now in flight
+
+	first struct {
+		member [1]*Claim
+		ask    [1]*Ask
+	}
 }
 
 func (e *entry) pinned() bool { return e.ticket != 0 }

@@ -35,9 +35,8 @@ func (f *finder) find(id string) *entry {
 func (k *Key) adopt(s store.Snapshot, now Time) {
 	k.snap = s
 	k.ours = slices.Grow(k.ours[:0], len(s.Entries))
-	missing := make(map[*entry]bool, len(k.entries))
 	for _, e := range k.entries {
-		missing[e] = e.pinned() && e.wanted()
+		e.missing = e.pinned() && e.wanted()
 	}
 	var strays []*entry
 	f := finder{k: k}
@@ -53,7 +52,7 @@ func (k *Key) adopt(s store.Snapshot, now Time) {
 			// Not pinned yet, or a late copy of our join that took the place of the real one.
 			e = nil
 		case e != nil:
-			missing[e] = false
+			e.missing = false
 			// Frozen without seats is our own minimum hold.
 			if se.Frozen && se.Seats != 0 && !e.frozen {
 				e.frozen = true
@@ -63,7 +62,7 @@ func (k *Key) adopt(s store.Snapshot, now Time) {
 		k.ours = append(k.ours, e)
 	}
 	for _, e := range k.entries {
-		if missing[e] {
+		if e.missing {
 			k.lose(e, Outcome{Reason: Vanished}, now)
 		}
 	}

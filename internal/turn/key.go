@@ -54,11 +54,32 @@ type Key struct {
 	doubtEnd     Time // until when a join of unknown fate may still turn up
 
 	poll poller
+
+	// Most keys see one claim, which then needs no further allocation.
+	first struct {
+		entry         entry
+		queue         [1]*Claim
+		entries, ours [1]*entry
+	}
 }
 
-// Init prepares a zero Key.
+// Init prepares a new Key, or an idle one for another name. It must not be moved afterwards.
 func (k *Key) Init(env *Env, name string) {
-	k.Name, k.env, k.sendAt = name, env, Never
+	*k = Key{Name: name, env: env, sendAt: Never}
+	k.queue, k.entries, k.ours = k.first.queue[:0], k.first.entries[:0], k.first.ours[:0]
+}
+
+// Shed lets go of an idle key's last snapshot, which may hold a large value.
+func (k *Key) Shed() { k.snap, k.first.entry.put = store.Snapshot{}, nil }
+
+func (k *Key) newEntry(spec Spec) *entry {
+	e := &k.first.entry
+	if e.id != "" {
+		e = new(entry)
+	}
+	e.spec, e.id, e.members, e.asks = spec, k.env.newID(), e.first.member[:0], e.first.ask[:0]
+	k.entries = append(k.entries, e)
+	return e
 }
 
 // Add starts a claim's wait.

@@ -114,13 +114,13 @@ func (k *Key) nextExpiry() Time {
 	return at
 }
 
-// StartApply returns the change to send now and how long to wait for its answer.
-// The driver must then call Applied or Failed, once.
-func (k *Key) StartApply(now Time) (store.Change, time.Duration) {
+// StartApply fills an empty change with what to send now, and returns how long to wait
+// for its answer. The driver must then call Applied or Failed, once.
+func (k *Key) StartApply(c *store.Change, now Time) time.Duration {
 	k.Expire(now)
 	k.seatBlock()
 	k.sent, k.covers, k.observed, k.sendAt = now, k.env.serial, false, Never
-	c := store.Change{Key: k.Name}
+	c.Key = k.Name
 	// Without a lease at stake a slow store gets more time with each attempt.
 	timeout := time.Second << min(k.failures, 2)
 	if slices.ContainsFunc(k.entries, (*entry).held) {
@@ -132,18 +132,18 @@ func (k *Key) StartApply(now Time) (store.Change, time.Duration) {
 		}
 		switch {
 		case !e.wanted():
-			e.exit(&c, now)
+			e.exit(c, now)
 		case !e.pinned():
-			e.join(&c, now)
+			e.join(c, now)
 		default:
-			e.refresh(&c, k.env, now)
+			e.refresh(c, k.env, now)
 		}
 		if e.held() {
 			// Short enough to leave room for several more attempts while trust lasts.
 			timeout = min(timeout, max(min(e.spec.TTL/6, (e.trust-now)/2), 50*time.Millisecond))
 		}
 	}
-	return c, timeout
+	return timeout
 }
 
 // seatBlock moves the next block of claims from the queue into new entries.
@@ -156,8 +156,7 @@ func (k *Key) seatBlock() {
 		k.trimQueue()
 		c := k.queue[0]
 		if e == nil || e.spec != c.Spec || !c.shareable(k.env) || e.count == store.MaxSeats {
-			e = &entry{spec: c.Spec, id: k.env.newID()}
-			k.entries = append(k.entries, e)
+			e = k.newEntry(c.Spec)
 		}
 		c.phase, c.entry, c.seat = seated, e, uint8(e.count) //nolint:gosec // below MaxSeats
 		e.members = append(e.members, c)

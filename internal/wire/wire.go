@@ -50,31 +50,49 @@ func (w *Writer) Data(b []byte) {
 }
 
 // entrySize is the size of an entry without its id and owner.
-const entrySize = 2 + 8 + 4 + 4 + 2 + 8 + 4 + 1 + 8 + 2
+const entrySize = 3*8 + 2 + 4 + 4 + 2 + 4 + 1 + 2
+
+// EntryBody appends the part of an entry that follows its times.
+func (w *Writer) EntryBody(e *store.Entry) {
+	w.Uint16(entrySize + len(e.ID) + len(e.Owner))
+	w.Uint32(e.Weight)
+	w.Uint32(e.Capacity)
+	w.Text(e.ID)
+	w.Uint32(int64(e.Seats))
+	w.Bool(e.Frozen)
+	w.Text(e.Owner)
+}
+
+// ValueBody appends the part of a value that follows its expiry.
+func (w *Writer) ValueBody(v *store.Value) {
+	w.Bool(v.Done)
+	w.Text(v.Writer)
+	w.Data(v.Data)
+}
 
 // Encode returns the binary form of r.
 func Encode(r store.Record) []byte {
-	var w Writer
+	soonest, size := int64(1<<53), 0
+	for i := range r.Entries {
+		e := &r.Entries[i]
+		soonest, size = min(soonest, e.Expires), size+entrySize+len(e.ID)+len(e.Owner)
+	}
+	w := make(Writer, 0, 32+size)
 	w.Uint8(store.Format)
 	w.Double(r.Revision)
+	w.Double(soonest)
 	w.Uint16(len(r.Entries))
-	for _, e := range r.Entries {
-		w.Uint16(entrySize + len(e.ID) + len(e.Owner))
+	w.Uint32(int64(size))
+	for i := range r.Entries {
+		e := &r.Entries[i]
 		w.Double(e.Expires)
-		w.Uint32(e.Weight)
-		w.Uint32(e.Capacity)
-		w.Text(e.ID)
 		w.Double(e.Ticket)
-		w.Uint32(int64(e.Seats))
-		w.Bool(e.Frozen)
 		w.Double(e.Since)
-		w.Text(e.Owner)
+		w.EntryBody(e)
 	}
 	if v := r.Value; v != nil {
 		w.Double(v.Expires)
-		w.Bool(v.Done)
-		w.Text(v.Writer)
-		w.Data(v.Data)
+		w.ValueBody(v)
 	}
 	return w
 }
@@ -86,24 +104,27 @@ func Decode(s string) (store.Record, error) {
 		return store.Record{}, nil
 	}
 	in := Reader{Rest: s}
-	if version := in.Uint(1); version > store.Format {
-		return store.Record{}, store.NewerFormat(int(version))
+	if version := in.uint8(); version > store.Format {
+		return store.Record{}, store.NewerFormat(version)
 	}
 	r := store.Record{Revision: in.Double()}
-	if n := int(in.Uint(2)); n*entrySize > len(in.Rest) {
+	in.Double() // the soonest expiry
+	n := in.uint16()
+	in.uint32() // the entries' size
+	if n*entrySize > len(in.Rest) {
 		in.Short = true
 	} else if n > 0 {
 		r.Entries = make([]store.Entry, n)
 	}
 	for i := range r.Entries {
 		e := &r.Entries[i]
-		in.Uint(2)
-		e.Expires, e.Weight, e.Capacity = in.Double(), int64(in.Uint(4)), int64(in.Uint(4))
-		e.ID, e.Ticket, e.Seats = in.Text(2), in.Double(), in.Uint(4)
-		e.Frozen, e.Since, e.Owner = in.Uint(1) != 0, in.Double(), in.Text(2)
+		e.Expires, e.Ticket, e.Since = in.Double(), in.Double(), in.Double()
+		in.uint16() // its size
+		e.Weight, e.Capacity, e.ID = int64(in.uint32()), int64(in.uint32()), in.Text()
+		e.Seats, e.Frozen, e.Owner = in.uint32(), in.uint8() != 0, in.Text()
 	}
 	if in.Rest != "" {
-		r.Value = &store.Value{Expires: in.Double(), Done: in.Uint(1) != 0, Writer: in.Text(2), Data: []byte(in.Text(4))}
+		r.Value = &store.Value{Expires: in.Double(), Done: in.uint8() != 0, Writer: in.Text(), Data: []byte(in.take(int(in.uint32())))}
 	}
 	if in.Short || in.Rest != "" {
 		return store.Record{}, fmt.Errorf("%w: a record is damaged", store.ErrRefused)
@@ -120,33 +141,27 @@ func Result(record string, now int64) store.Result {
 // Reader takes fields off the front of a string.
 type Reader struct {
 	Rest string
-	// Short is set by a read past the end, which returns a zero.
+	// Short is set by a read past the end, which returns zeros.
 	Short bool
 }
 
-func (r *Reader) take(n int) string {
-	if n < 0 || n > len(r.Rest) {
+func (r *Reader) take(n int) (s string) {
+	if uint(n) > uint(len(r.Rest)) {
 		r.Rest, r.Short = "", true
-		return ""
+		return "\x00\x00\x00\x00\x00\x00\x00\x00"
 	}
-	s := r.Rest[:n]
-	r.Rest = r.Rest[n:]
+	s, r.Rest = r.Rest[:n], r.Rest[n:]
 	return s
 }
 
-// Uint reads an integer of up to four bytes.
-func (r *Reader) Uint(size int) uint32 {
-	var b [4]byte
-	copy(b[:], r.take(size))
-	return binary.LittleEndian.Uint32(b[:])
-}
+func (r *Reader) uint8() int     { return int(r.take(1)[0]) }
+func (r *Reader) uint16() int    { return int(binary.LittleEndian.Uint16([]byte(r.take(2)))) }
+func (r *Reader) uint32() uint32 { return binary.LittleEndian.Uint32([]byte(r.take(4))) }
 
 // Double reads a whole number from a float64.
 func (r *Reader) Double() int64 {
-	var b [8]byte
-	copy(b[:], r.take(8))
-	return int64(math.Float64frombits(binary.LittleEndian.Uint64(b[:])))
+	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(r.take(8)))))
 }
 
-// Text reads a string after a length of the given size.
-func (r *Reader) Text(size int) string { return r.take(int(r.Uint(size))) }
+// Text reads a string after its length in two bytes.
+func (r *Reader) Text() string { return r.take(r.uint16()) }

@@ -34,7 +34,7 @@ func New() *Store {
 func (s *Store) now() int64 { return s.start.UnixMicro() + time.Since(s.start).Microseconds() }
 
 // Traits implements [store.Store].
-func (s *Store) Traits() store.Traits { return store.Traits{Parallel: 1} }
+func (s *Store) Traits() store.Traits { return store.Traits{Parallel: 1, Punctual: true} }
 
 // Apply implements [store.Store].
 func (s *Store) Apply(_ context.Context, changes []store.Change) ([]store.Result, error) {

@@ -1,70 +1,148 @@
 package redisstore
 
 import (
+	"encoding/binary"
 	"errors"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/turnlock/turnlock/internal/wire"
 	"github.com/turnlock/turnlock/store"
 )
 
-// encodeChange packs a change as step.lua reads it.
-func encodeChange(w *wire.Writer, c *store.Change) {
-	w.Uint16(len(c.Forget))
-	w.Bool(c.Put != nil)
-	w.Uint16(len(c.Leave))
-	w.Uint16(len(c.Updates))
-	w.Uint16(len(c.Joins))
+// The kinds of operation that step.lua reads, in the order in which a change lists them.
+const (
+	opNothing = iota
+	opForget
+	opPut
+	opLeave
+	opUpdate
+	opPlainJoin // one seat, no conditions, and a weight within the capacity
+	opJoin
+)
+
+// request is the memory of step.lua's arguments, which calls reuse.
+type request struct {
+	fields []string
+	ops    opWriter
+	args   []any
+}
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+// encode returns the arguments. Strings go by pointer, which spares an allocation each.
+func (r *request) encode(changes []store.Change, channels *string) []any {
+	r.fields, r.ops.Writer, r.args = slices.Grow(r.fields[:0], len(changes)), r.ops.Writer[:0], r.args[:0]
+	for i := range changes {
+		r.fields = append(r.fields, recordField+changes[i].Key)
+		r.args = append(r.args, &r.fields[i])
+		r.ops.change(&changes[i])
+	}
+	r.args = append(r.args, revisionField, channels, []byte(r.ops.Writer))
+	return r.args
+}
+
+// opWriter packs changes as lists of operations. An operation is its kind, whether
+// the change has more, a duration, a text, and then what its kind needs.
+type opWriter struct {
+	wire.Writer
+	last int // where the change's last operation has its flag, or zero
+}
+
+func (w *opWriter) op(kind int, ttl time.Duration) {
+	if w.last > 0 {
+		w.Writer[w.last] = 1
+	}
+	w.Uint8(kind)
+	w.last = len(w.Writer)
+	w.Bool(false)
+	w.Double(ttl.Microseconds())
+}
+
+func (w *opWriter) change(c *store.Change) {
+	w.last = 0
 	for _, id := range c.Forget {
+		w.op(opForget, 0)
 		w.Text(id)
 	}
 	if p := c.Put; p != nil {
+		w.op(opPut, p.TTL)
 		w.Text(p.ID)
 		w.Double(p.Ticket)
-		w.Double(p.TTL.Microseconds())
 		w.Bool(p.Done)
-		w.Data(p.Data)
+		w.value(&store.Value{Data: p.Data, Done: p.Done, Writer: p.ID})
 	}
 	for _, id := range c.Leave {
+		w.op(opLeave, 0)
 		w.Text(id)
 	}
 	for _, u := range c.Updates {
+		w.op(opUpdate, u.TTL)
 		w.Text(u.ID)
 		w.Double(u.Ticket)
-		w.Double(u.TTL.Microseconds())
 		w.Uint32(u.Weight)
 		w.Uint32(int64(u.Seats))
 		w.Bool(u.Freeze)
 	}
-	if len(c.Joins) == 0 {
-		return
-	}
-	joins := make(wire.Writer, 0, 256)
 	for i := range c.Joins {
-		j := &c.Joins[i]
-		joins.Text(j.ID)
-		joins.Text(j.Owner)
-		joins.Uint8(j.Count)
-		joins.Uint32(int64(j.Seats()))
-		joins.Uint32(j.Weight)
-		joins.Uint32(j.Capacity)
-		joins.Double(j.TTL.Microseconds())
-		joins.Bool(j.IfFits)
-		joins.Bool(j.IfUnfinished)
-		joins.Double(j.MarkTTL.Microseconds())
-		joins.Data(j.Mark)
+		w.join(&c.Joins[i])
 	}
-	w.Data(joins)
+	if w.last == 0 {
+		w.op(opNothing, 0)
+		w.Text("")
+	}
 }
 
-func decodeReply(reply string, keys int) ([]store.Result, error) {
-	in := wire.Reader{Rest: reply}
-	now := in.Double()
-	results := make([]store.Result, keys)
-	for i := range results {
-		results[i] = wire.Result(in.Text(4), now)
+func (w *opWriter) join(j *store.Join) {
+	kind := opJoin
+	if j.Count == 1 && !j.IfFits && !j.IfUnfinished && j.MarkTTL <= 0 && j.Weight <= j.Capacity {
+		kind = opPlainJoin
 	}
-	if in.Short {
-		return nil, errors.New("the script's reply is cut short")
+	w.op(kind, j.TTL)
+	w.Uint16(0)
+	start := len(w.Writer)
+	w.EntryBody(&store.Entry{ID: j.ID, Seats: j.Seats(), Weight: j.Weight, Capacity: j.Capacity, Owner: j.Owner})
+	binary.LittleEndian.PutUint16(w.Writer[start-2:], uint16(len(w.Writer)-start))
+	if kind == opJoin {
+		w.Uint8(j.Count)
+		w.Bool(j.IfFits)
+		w.Bool(j.IfUnfinished)
+		w.Double(j.MarkTTL.Microseconds())
+		w.value(&store.Value{Data: j.Mark, Writer: j.ID})
+	}
+}
+
+// value appends a value's body after its length in four bytes.
+func (w *opWriter) value(v *store.Value) {
+	w.Uint32(0)
+	start := len(w.Writer)
+	w.ValueBody(v)
+	binary.LittleEndian.PutUint32(w.Writer[start-4:], uint32(len(w.Writer)-start))
+}
+
+var errReply = errors.New("the script's reply is malformed")
+
+// decodeReply reads step.lua's reply. A key that it leaves out had no record before the
+// change or has none after it. Either way its record is the change's step from nothing.
+func decodeReply(reply []any, changes []store.Change) ([]store.Result, error) {
+	if len(reply) < 2 {
+		return nil, errReply
+	}
+	now, _ := reply[0].(int64)
+	base, _ := reply[1].(int64)
+	reply = reply[2:]
+	results := make([]store.Result, len(changes))
+	for i := range results {
+		if len(reply) >= 2 && reply[0] == int64(i+1) {
+			record, _ := reply[1].(string)
+			results[i], reply = wire.Result(record, now), reply[2:]
+		} else {
+			results[i].Snapshot = store.Snapshot{Record: store.Step(store.Record{Revision: base - 1}, changes[i], now), Time: now}
+		}
+	}
+	if now == 0 || base == 0 || len(reply) > 0 {
+		return nil, errReply
 	}
 	return results, nil
 }

@@ -78,8 +78,11 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Traits implements [store.Store]. Two batches keep both ends busy.
-func (s *Store) Traits() store.Traits { return store.Traits{Parallel: 2} }
+// Traits implements [store.Store]. A few batches keep both ends busy.
+func (s *Store) Traits() store.Traits {
+	o := s.client.Options()
+	return store.Traits{Parallel: 4, Punctual: o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0}
+}
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
@@ -98,17 +101,13 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 }
 
 func (s *Store) apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	args := make([]any, 0, len(changes)+3)
-	packed := make(wire.Writer, 0, 128*len(changes))
-	for i := range changes {
-		args = append(args, recordField+changes[i].Key)
-		encodeChange(&packed, &changes[i])
-	}
-	reply, err := stepScript.Run(ctx, s.client, s.hash, append(args, revisionField, s.channels, []byte(packed))...).Text()
+	req, _ := requests.Get().(*request)
+	defer requests.Put(req)
+	reply, err := stepScript.Run(ctx, s.client, s.hash, req.encode(changes, &s.channels)...).Slice()
 	if err != nil {
 		return nil, classify(err)
 	}
-	return decodeReply(reply, len(changes))
+	return decodeReply(reply, changes)
 }
 
 // Read implements [store.Store].

@@ -1,154 +1,181 @@
 -- store.Step for a batch of keys, which are fields of the hash KEYS[1].
 -- ARGV: the fields, the counter's field, the prefix of the wake-up channels, and the
--- changes as encode.go packs them. Reply: the time, then each record after its length.
+-- operations as encode.go packs them.
+-- Reply: the time, the revision that every step started from, and then the position and
+-- the new record of each key that had a record and still has one. The caller can work
+-- out the others.
+--
 -- Nothing is written until every key has been worked out, so an error changes nothing.
-local FORMAT, MAX_ENTRIES, WAITER_TTL, CLIENT_ID = 1, 10000, 5000000, 12
-local ENTRY, ENTRY_SIZE, VALUE = '<HdI4I4Hc0dI4BdHc0', 43, '<dBHc0I4c0'
-local read, pack, sub = struct.unpack, struct.pack, string.sub
+-- Redis hashes each byte of each new string, so untouched entries are copied in runs.
+local FORMAT, MAX_ENTRIES, WAITER_TTL, CLIENT_ID, NEVER = 1, 10000, 5000000, 12, 2 ^ 53
+local FORGET, PUT, LEAVE, UPDATE, PLAIN_JOIN, JOIN = 1, 2, 3, 4, 5, 6
+local OP, HEADER, TIMES_SIZE = '<BBdHc0', '<BddHI4', 24
+local read, pack, sub, call, args = struct.unpack, struct.pack, string.sub, redis.call, ARGV
 
-local count, changes, at = #ARGV - 3, ARGV[#ARGV], 1
-local time = redis.call('TIME')
+local hash, count, ops, at = KEYS[1], #args - 3, args[#args], 1
+local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
-local stored = redis.call('HMGET', KEYS[1], unpack(ARGV, 1, count + 1))
-local revision = stored[count + 1] and read('<d', stored[count + 1]) or 0
-local reply, set, sets, idle, idles, wakes = {pack('<d', now)}, {}, 0, {}, 0, {}
-local parts, nothing = {}, {}
+local stored = call('HMGET', hash, unpack(args, 1, count + 1))
+local base = stored[count + 1] and read('<d', stored[count + 1]) + 1 or 0
+if base < now then base = now end
 
-local function step(field, old)
-  local forgets, puts, leaves, updates, joins
-  forgets, puts, leaves, updates, joins, at = read('<HBHHH', changes, at)
-  local forget, leave, update, join, put, caller = nothing, nothing, nothing, nothing, nil, nil
-  local id, ticket, ttl, weight, capacity, seats, flag, data
-  if forgets > 0 then
-    forget = {}
-    for _ = 1, forgets do id, at = read('<Hc0', changes, at); forget[id] = true end
-  end
-  if puts > 0 then
-    id, ticket, ttl, flag, data, at = read('<Hc0ddBI4c0', changes, at)
-    put = {id, ticket, ttl, flag, data}
-  end
-  if leaves > 0 then
-    leave = {}
-    for _ = 1, leaves do caller, at = read('<Hc0', changes, at); leave[caller] = true end
-  end
-  if updates > 0 then
-    update = {}
-    for _ = 1, updates do
-      id, ticket, ttl, weight, seats, flag, at = read('<Hc0ddI4I4B', changes, at)
-      update[id] = {ticket, ttl, weight, seats, flag}
+local reply, highest, set, sets, idle, idles, wakes = {now, base}, base, {false, false}, 0, {false}, 0, nil
+local parts, none = {false, false, false, false}, {}
+
+for i = 1, count do
+  local old, new, kind, more, ttl, text = stored[i], nil, nil, nil, nil, nil
+  kind, more, ttl, text, at = read(OP, ops, at)
+
+  if kind == PLAIN_JOIN and more == 0 and not old then
+    new = pack('<BddHI4dddc0', FORMAT, base, now + ttl, 1, TIMES_SIZE + #text, now + ttl, base, now, text)
+  else
+    -- All that comes before the joins. The last to leave needs no table.
+    local forget, leave, update, put, leaver, pending = none, none, none, nil, nil, 0
+    while kind < PLAIN_JOIN do
+      if kind == LEAVE then
+        if leaver then
+          if leave == none then leave = {} end
+          leave[leaver] = true
+        end
+        leaver, pending = text, pending + 1
+      elseif kind == UPDATE then
+        local ticket, weight, seats, freeze
+        ticket, weight, seats, freeze, at = read('<dI4I4B', ops, at)
+        if update == none then update = {} end
+        update[text], pending = {ticket, ttl, weight, seats, freeze}, pending + 1
+      elseif kind == PUT then
+        local ticket, done, value
+        ticket, done, value, at = read('<dBI4c0', ops, at)
+        put = {id = text, ticket = ticket, done = done == 1, expires = now + ttl, value = value}
+      elseif kind == FORGET then
+        if forget == none then forget = {} end
+        forget[text] = true
+      end
+      if more == 0 then break end
+      kind, more, ttl, text, at = read(OP, ops, at)
     end
-  end
-  local joinsAt = at
-  if joins > 0 then
-    local size
-    size, at = read('<I4', changes, at)
-    joinsAt, at = at, at + size
-    if old then join = {} end
-  end
+    local joining = kind >= PLAIN_JOIN
+    local present = joining and more == 1 and {}
 
-  -- The entries, with the grant rule's sums before and after.
-  local n, sum, least, oldSum, oldLeast, value, done, woken = 0, 0, 1e300, 0, 1e300, nil, false, nil
-  if old then
-    local version, _, entries, from = read('<BdH', old)
-    if version > FORMAT then return old, true end
-    local head, headTicket
-    for _ = 1, entries do
-      local size, expires
-      size, expires, weight, capacity, id = read('<HdI4I4Hc0', old, from)
-      oldSum = oldSum + weight
-      if capacity < oldLeast then oldLeast = capacity end
-      if expires > now then
-        if put and not head then head, headTicket = id, read('<d', old, from + 20 + #id) end
-        if not leave[id] then
-          local entry, u, news = sub(old, from, from + size - 1), update[id], false
+    -- The entries, with the grant rule's sums before and after. parts[1] is for the header.
+    local n, bytes, used, soonest, sum, least = 0, 0, 1, NEVER, 0, NEVER
+    local valueTime, value, done, woken, newer
+    if old and old:byte() > FORMAT then
+      newer = true
+    elseif old then
+      local _, _, oldSoonest, entries, oldBytes, from = read(HEADER, old)
+      local run, stop, oldSum, oldLeast, head, headTicket = from, from + oldBytes, 0, NEVER, nil, nil
+      if joining and not present and old:find((read('<Hc0', text, 11)), 1, true) then present = {} end
+      local whole = present or put or oldSoonest <= now
+      n, bytes = entries, oldBytes
+      while from < stop do
+        local expires, ticket, since, size, weight, capacity, id, rest = read('<dddHI4I4Hc0', old, from)
+        local gone, u, news = id == leaver or leave[id], update[id], false
+        if gone then pending = pending - 1 end
+        if u then pending = pending - 1 end
+        oldSum = oldSum + weight
+        if capacity < oldLeast then oldLeast = capacity end
+        if not head and expires > now then head, headTicket = id, ticket end
+        gone = gone or expires <= now
+        if gone or u then
+          if run < from then used = used + 1; parts[used] = sub(old, run, from - 1) end
+          run = from + size
+        end
+        if gone then
+          n, bytes = n - 1, bytes - size
+        else
           if u then
-            local frozen, since, owner
-            ticket, seats, frozen, since, owner = read('<dI4BdHc0', entry, 21 + #id)
+            local seats, frozen, owner = read('<I4BHc0', old, rest)
             if ticket == u[1] and frozen == 0 then
               if now + u[2] > expires or (u[5] == 1 and u[2] > 0) then expires = now + u[2] end
-              weight, news = math.min(weight, u[3]), u[5] == 1
-              entry = pack(ENTRY, size, expires, weight, capacity, #id, id, ticket,
-                math.min(seats, u[4]), u[5], since, #owner, owner)
+              weight, seats, frozen, news = math.min(weight, u[3]), math.min(seats, u[4]), u[5], u[5] == 1
             end
+            used = used + 1
+            parts[used] = pack('<dddHI4I4Hc0I4BHc0', expires, ticket, since, size, weight, capacity, #id, id,
+              seats, frozen, #owner, owner)
           end
-          n, sum = n + 1, sum + weight
+          sum = sum + weight
           if capacity < least then least = capacity end
-          parts[n + 1] = entry
-          if joins > 0 then join[id] = true end
-          if news or (sum <= least and oldSum > oldLeast) or (put and put[4] == 1) then
+          if expires < soonest then soonest = expires end
+          if present then present[id] = true end
+          if news or (sum <= least and oldSum > oldLeast) or (put and put.done) then
             woken = woken or {}
             woken[sub(id, 1, CLIENT_ID)] = true
           end
         end
+        from = from + size
+        if sum > least and pending == 0 and not whole then
+          -- The rest are all alive, all waiting and all untouched.
+          if oldSoonest < soonest then soonest = oldSoonest end
+          break
+        end
       end
-      from = from + size
-    end
-    if from <= #old then
-      local expires, writer
-      expires, flag, writer = read('<dBHc0', old, from)
-      if expires > now and not forget[writer] then value, done = sub(old, from), flag == 1 end
-    end
-    if put and not done and head == put[1] and headTicket == put[2] then
-      value, done = pack(VALUE, now + put[3], put[4], #head, head, #put[5], put[5]), put[4] == 1
-    end
-  end
+      if run < stop then used = used + 1; parts[used] = sub(old, run, stop - 1) end
 
-  revision = revision + 1
-  if revision < now then revision = now end
-  ticket = revision
-  if joins > 1 and not old then join = {} end
-  for _ = 1, joins do
-    local owner, tickets, ifFits, ifUnfinished, markTTL
-    id, owner, tickets, seats, weight, capacity, ttl, ifFits, ifUnfinished, markTTL, data, joinsAt =
-      read('<Hc0Hc0BI4I4I4dBBdI4c0', changes, joinsAt)
-    local fits = sum + weight <= least and sum + weight <= capacity
-    if (fits or ifFits == 0) and not (done and ifUnfinished == 1) and n < MAX_ENTRIES and not join[id] then
-      if not fits then
-        if ttl > WAITER_TTL then ttl = WAITER_TTL end
-      elseif markTTL > 0 and not value then
-        value = pack(VALUE, now + markTTL, 0, #id, id, #data, data)
+      if stop <= #old then
+        local expires, flag, writer = read('<dBHc0', old, stop)
+        if expires > now and not forget[writer] then valueTime, value, done = '', sub(old, stop), flag == 1 end
       end
-      n, sum = n + 1, sum + weight
-      if capacity < least then least = capacity end
-      parts[n + 1] = pack(ENTRY, ENTRY_SIZE + #id + #owner, now + ttl, weight, capacity, #id, id, ticket,
-        seats, 0, now, #owner, owner)
-      if joins > 1 then join[id] = true end
-      ticket = ticket + tickets
-      revision = ticket - 1
+      if put and not done and head == put.id and headTicket == put.ticket then
+        valueTime, value, done = pack('<d', put.expires), put.value, put.done
+      end
+    end
+
+    local ticket = base
+    while joining do
+      local tickets, ifFits, ifUnfinished, markTTL, mark = 1, 0, 0, 0, nil
+      if kind == JOIN then tickets, ifFits, ifUnfinished, markTTL, mark, at = read('<BBBdI4c0', ops, at) end
+      local size, weight, capacity, id = read('<HI4I4Hc0', text)
+      local fits = sum + weight <= least and sum + weight <= capacity
+      if (fits or ifFits == 0) and not (done and ifUnfinished == 1) and n < MAX_ENTRIES and not (present and present[id]) then
+        if not fits then
+          if ttl > WAITER_TTL then ttl = WAITER_TTL end
+        elseif markTTL > 0 and not value then
+          valueTime, value = pack('<d', now + markTTL), mark
+        end
+        n, bytes, used, sum = n + 1, bytes + size, used + 1, sum + weight
+        parts[used] = pack('<dddc0', now + ttl, ticket, now, text)
+        if capacity < least then least = capacity end
+        if now + ttl < soonest then soonest = now + ttl end
+        if present then present[id] = true end
+        ticket = ticket + tickets
+      end
+      if more == 0 then break end
+      kind, more, ttl, text, at = read(OP, ops, at)
+    end
+
+    if newer then
+      reply[#reply + 1] = i
+      reply[#reply + 1] = old
+    elseif n > 0 or value then
+      local revision = ticket > base and ticket - 1 or base
+      if revision > highest then highest = revision end
+      parts[1] = pack(HEADER, FORMAT, revision, soonest, n, bytes)
+      if value then parts[used + 1], parts[used + 2], used = valueTime, value, used + 2 end
+      new = table.concat(parts, '', 1, used)
+      if old then
+        reply[#reply + 1] = i
+        reply[#reply + 1] = new
+      end
+      if woken then
+        if leaver then woken[sub(leaver, 1, CLIENT_ID)] = nil end
+        wakes = wakes or {}
+        for client in pairs(woken) do
+          wakes[#wakes + 1] = {args[count + 2] .. client, pack('<dHc0', now, #args[i], args[i]) .. new}
+        end
+      end
+    elseif old then
+      idles = idles + 1
+      idle[idles] = args[i]
     end
   end
-
-  local new = pack('<BdH', FORMAT, revision, n)
-  if n == 0 and not value then
-    if old then idles = idles + 1; idle[idles] = field end
-    return new, true
-  elseif n == 1 and not value then
-    new = new .. parts[2]
-  else
-    parts[1], parts[n + 2] = new, value or ''
-    new = table.concat(parts, '', 1, n + 2)
-  end
-  if woken then
-    if caller then woken[sub(caller, 1, CLIENT_ID)] = nil end
-    for client in pairs(woken) do
-      wakes[#wakes + 1] = {ARGV[count + 2] .. client, pack('<dHc0', now, #field, field) .. new}
-    end
-  end
-  return new
-end
-
-for i = 1, count do
-  local record, skip = step(ARGV[i], stored[i])
-  reply[i + 1] = pack('<I4c0', #record, record)
-  if not skip then
-    set[sets + 1], set[sets + 2], sets = ARGV[i], record, sets + 2
-  end
+  if new then set[sets + 1], set[sets + 2], sets = args[i], new, sets + 2 end
 end
 
 -- Deleting first lets a release through when Redis is out of memory.
-if idles > 0 then redis.call('HDEL', KEYS[1], unpack(idle)) end
-redis.call('HSET', KEYS[1], ARGV[count + 1], pack('<d', revision), unpack(set))
-for _, wake in ipairs(wakes) do
-  redis.pcall('PUBLISH', wake[1], wake[2]) -- only a hint, so a missing permission is no error
+if idles > 0 then call('HDEL', hash, unpack(idle, 1, idles)) end
+call('HSET', hash, args[count + 1], pack('<d', highest), unpack(set, 1, sets))
+for i = 1, wakes and #wakes or 0 do
+  redis.pcall('PUBLISH', wakes[i][1], wakes[i][2]) -- only a hint, so a missing permission is no error
 end
-return table.concat(reply)
+return reply

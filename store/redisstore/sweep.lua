@@ -6,10 +6,10 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 local function alive(record)
-  local version, _, entries, at = struct.unpack('<BdH', record)
-  if version > FORMAT then return true end
+  if record:byte() > FORMAT then return true end
+  local _, _, _, entries, _, at = struct.unpack('<BddHI4', record)
   for _ = 1, entries do
-    local size, expires = struct.unpack('<Hd', record, at)
+    local expires, _, _, size = struct.unpack('<dddH', record, at)
     if expires > now then return true end
     at = at + size
   end

@@ -35,7 +35,7 @@ func (s *Store) Watch(ctx context.Context, client string, ready func(), notify f
 			ready()
 		case *redis.Message:
 			in := wire.Reader{Rest: m.Payload}
-			now, field := in.Double(), in.Text(2)
+			now, field := in.Double(), in.Text()
 			if r := wire.Result(in.Rest, now); r.Err == nil && !in.Short {
 				notify(strings.TrimPrefix(field, recordField), r.Snapshot)
 			}
