@@ -62,22 +62,22 @@ func (e *Engine) Acquire(ctx context.Context, key string, spec turn.Spec, onWait
 		e.mu.Unlock()
 		errand.Run(ctx)
 
-		if o, ok := h.await(ctx, onWait); !ok {
+		if o, ok := h.await(ctx, key, onWait); !ok {
 			return nil, o
 		}
 		if h.Outcome() == nil {
 			return h, turn.Outcome{}
 		}
-		h.cancel() // lost before the caller could hear of it
+		h.cancel(key) // lost before the caller could hear of it
 	}
 	return nil, turn.Outcome{}
 }
 
 // await reports whether the claim was granted. If not, or if onWait panics, the claim is over.
-func (h *Hold) await(ctx context.Context, onWait func(store.Snapshot, int)) (o turn.Outcome, granted bool) {
+func (h *Hold) await(ctx context.Context, key string, onWait func(store.Snapshot, int)) (o turn.Outcome, granted bool) {
 	defer func() {
 		if !granted {
-			if trouble := h.cancel(); o.Reason == turn.OK {
+			if trouble := h.cancel(key); o.Reason == turn.OK {
 				o = trouble
 			}
 		}
@@ -102,13 +102,23 @@ func (h *Hold) await(ctx context.Context, onWait func(store.Snapshot, int)) (o t
 }
 
 // cancel withdraws the claim, and says whether the store was in trouble.
-func (h *Hold) cancel() (o turn.Outcome) {
+func (h *Hold) cancel(key string) (o turn.Outcome) {
 	h.do(func(s *slot, now turn.Time) {
 		if trouble, err := s.Trouble(now); trouble || s.class != classNone && now-s.queuedAt > stalled {
 			o = turn.Outcome{Reason: turn.Unavailable, Err: err}
 		}
 		s.Cancel(&h.claim, now)
 	})
+	if h.claim.Mark != nil && h.granted.Load() && h.outcome.Load() != nil {
+		e := h.engine
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if !e.closed {
+			s, now := e.slot(key), e.clock.now()
+			s.Disown(h.ID, h.claim.Spec, now)
+			e.plan(s, now)
+		}
+	}
 	return o
 }
 

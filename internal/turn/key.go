@@ -106,6 +106,12 @@ func (k *Key) Cancel(c *Claim, now Time) {
 	k.grant(now)
 }
 
+// Disown removes the mark of a claim that was lost before its caller could use it.
+func (k *Key) Disown(id string, spec Spec, now Time) {
+	k.entries = append(k.entries, &entry{id: id, spec: spec, forget: true, expires: now + spec.TTL})
+	k.sendBy(now)
+}
+
 // Release ends a hold. If put is not nil it is written as the entry leaves; if forget
 // is set, a value that the entry wrote is removed. Release returns nil if there is
 // nothing to wait for: the hold had ended, or the lock stays within this client.

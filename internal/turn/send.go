@@ -206,11 +206,10 @@ func (e *entry) refresh(c *store.Change, env *Env, now Time) {
 
 func (e *entry) exit(c *store.Change, now Time) {
 	e.sentExit = true
-	if e.put != nil {
-		c.Put = e.put
-	}
 	if e.forget && e.spec.Mark != nil {
 		c.Forget = append(c.Forget, e.id)
+	} else if e.put != nil {
+		c.Put = e.put
 	}
 	if rest := e.keepUntil - now; rest >= time.Microsecond && !e.frozen {
 		c.Updates = append(c.Updates, store.Update{ID: e.id, Ticket: e.ticket, TTL: rest, Weight: e.weight, Freeze: true})

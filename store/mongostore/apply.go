@@ -189,11 +189,13 @@ var pipelines = sync.OnceValue(func() (all [mongostep.AllParts + 1]pipeline) {
 	last := bson.M{"$max": bson.A{"$lock.r", bson.M{"$max": "$lock.e.x"}, "$lock.val.x"}}
 	hours := bson.M{"$add": bson.A{bson.M{"$trunc": bson.M{"$divide": bson.A{last, hour}}}, 2}}
 	purge := bson.M{"$toDate": bson.M{"$multiply": bson.A{hours, hour / 1000}}}
-	purge = bson.M{"$cond": bson.A{bson.M{"$gt": bson.A{"$lock.v", store.Format}}, "$purge", purge}}
+	unlessNewer := func(field string, value any) bson.E {
+		return bson.E{Key: field, Value: bson.M{"$cond": bson.A{bson.M{"$gt": bson.A{"$lock.v", store.Format}}, "$" + field, value}}}
+	}
 	stages := func(change, stamp any, parts mongostep.Parts) (raw []bson.Raw) {
 		for _, set := range []bson.D{
 			{{Key: "lock", Value: mongostep.Expression("$lock", change, parts)}},
-			{{Key: "purge", Value: purge}, {Key: "by", Value: stamp}},
+			{unlessNewer("purge", purge), unlessNewer("by", stamp)},
 		} {
 			stage, _ := bson.Marshal(bson.M{"$set": set}) // fixed, and covered by every test
 			raw = append(raw, stage)
