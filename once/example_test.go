@@ -1,0 +1,83 @@
+package once_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/once"
+	"github.com/turnlock/turnlock/store/memstore"
+)
+
+func exampleClient() *turnlock.Client {
+	client, err := turnlock.New(memstore.New(), turnlock.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	return client
+}
+
+func ExampleDo() {
+	ctx, client := context.Background(), exampleClient()
+	defer client.Close()
+
+	type Receipt struct{ Cents int }
+	charge := func(cents int) {
+		result, err := once.Do(ctx, client, once.Scope("charge", "user-7"), "order-42",
+			func(context.Context, once.Attempt) (Receipt, error) {
+				fmt.Println("charging the card")
+				return Receipt{cents}, nil
+			}, once.Payload(fmt.Append(nil, cents)))
+		fmt.Println(result.Value, result.Replayed, errors.Is(err, once.ErrMismatch))
+	}
+	charge(500)
+	charge(500)
+	charge(900)
+	// Output:
+	// charging the card
+	// {500} false false
+	// {500} true false
+	// {0} false true
+}
+
+func ExampleFinal() {
+	ctx, client := context.Background(), exampleClient()
+	defer client.Close()
+
+	errDeclined := errors.New("card declined")
+	for range 2 {
+		result, err := once.Do(ctx, client, "charge", "order-42", func(context.Context, once.Attempt) (string, error) {
+			return "", once.Final(errDeclined)
+		})
+		fmt.Println(errors.Is(err, errDeclined), result.Replayed)
+	}
+	// Output:
+	// true false
+	// true true
+}
+
+func ExampleDoOrRecover() {
+	ctx, client := context.Background(), exampleClient()
+	defer client.Close()
+
+	bank := map[string]string{} // receipts by the bank's own idempotency key
+	charge := func(_ context.Context, a once.Attempt) (string, error) {
+		bank[a.Key("bank")] = "receipt 1"
+		return "", fmt.Errorf("the bank didn't answer: %w", once.ErrUnknownOutcome)
+	}
+	lookUp := func(_ context.Context, a once.Attempt) (string, bool, error) {
+		receipt, found := bank[a.Key("bank")]
+		return receipt, found, nil
+	}
+
+	_, err := once.DoOrRecover(ctx, client, "charge", "order-42", charge, lookUp)
+	status, _ := once.Inspect(ctx, client, "charge", "order-42")
+	fmt.Println(err, "/", status.State)
+	result, err := once.DoOrRecover(ctx, client, "charge", "order-42", charge, lookUp)
+	fmt.Println(result.Value, err)
+	// Output:
+	// the bank didn't answer: outcome unknown / abandoned
+	// receipt 1 <nil>
+}
