@@ -8,12 +8,15 @@ package faultproxy
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/turnlock/turnlock/internal/testserver"
 )
@@ -122,7 +125,10 @@ func (p *Proxy) Heal() error {
 	if p.listener != nil {
 		return nil
 	}
-	listener, err := net.Listen("tcp", p.Addr)
+	// A process that is being started keeps a closed listener open until its exec.
+	listen := func() (net.Listener, error) { return net.Listen("tcp", p.Addr) }
+	listener, err := backoff.Retry(context.Background(), listen,
+		backoff.WithBackOff(backoff.NewConstantBackOff(5*time.Millisecond)), backoff.WithMaxElapsedTime(10*time.Second))
 	if err != nil {
 		return err
 	}

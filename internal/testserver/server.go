@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -94,13 +96,20 @@ func launchOnFreePort(ctx context.Context, spec Spec) (*Server, error) {
 	return s, nil
 }
 
+const firstPort, portCount = 10000, 12000
+
+var (
+	portOrder  = sync.OnceValue(func() []int { return rand.Perm(portCount) })
+	portsTried atomic.Int64
+)
+
 // FreePort returns a loopback port that was free a moment ago. It lies below
-// the range given to outgoing connections, so none of those takes it while
-// its listener is down.
+// the range given to outgoing connections, and calls take the ports in turn, so
+// neither takes it while its listener is down.
 func FreePort() (int, error) {
 	var err error
 	for range 100 {
-		port := 10000 + rand.IntN(12000)
+		port := firstPort + portOrder()[portsTried.Add(1)%portCount]
 		var l net.Listener
 		if l, err = net.Listen("tcp", loopback(port)); err == nil {
 			return port, l.Close()

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"net/url"
 	"slices"
-	"sync"
 	"sync/atomic"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/faultproxy"
@@ -43,34 +44,13 @@ func (e *env) linked() (*turnlock.Client, link) {
 	}
 	var proxy *faultproxy.Proxy
 	s := e.opened(e.backend.OpenVia(e.ctx, e.url, func(addr string) string {
-		proxy = e.proxy(addr)
+		proxy = faultproxy.Start(e.t, addr)
 		return proxy.Addr
 	}))
 	return e.clientOn(s, turnlock.Config{}), proxy
 }
 
-// proxyAddrs has the address of each running proxy. That of a cut one looks free.
-var proxyAddrs sync.Map
-
-// proxy and heal may need several attempts, since a process that another test is
-// starting keeps a closed port open for a moment.
-func (e *env) proxy(target string) (p *faultproxy.Proxy) {
-	e.until("the proxy listens", func() bool {
-		var err error
-		if p, err = faultproxy.Listen(target); err != nil {
-			return false
-		}
-		_, taken := proxyAddrs.LoadOrStore(p.Addr, true)
-		if taken {
-			p.Close()
-		}
-		return !taken
-	})
-	e.t.Cleanup(func() { p.Close(); proxyAddrs.Delete(p.Addr) })
-	return p
-}
-
-func (e *env) heal(l link) { e.until("the link is back", func() bool { return l.Heal() == nil }) }
+func (e *env) heal(l link) { require.NoError(e.t, l.Heal()) }
 
 // fault is what becomes of a call.
 type fault struct {
