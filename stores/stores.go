@@ -79,7 +79,6 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 		}
 		return sqlitestore.Open(ctx, path)
 	case "redis", "rediss", "valkey", "valkeys":
-		u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
 		return redisstore.Open(ctx, u.String())
 	case "mongodb", "mongodb+srv":
 		return mongostore.Open(ctx, u.String())
@@ -91,7 +90,7 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 
 // sqlitePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH. The path is literal.
 func sqlitePath(u *storeurl.URL) (string, error) {
-	path := strings.TrimPrefix(strings.TrimSpace(u.Rest), "//")
+	path := strings.TrimPrefix(u.Rest, "//")
 	if rest, ok := strings.CutPrefix(path, "~/"); ok { // no shell expands it after a colon
 		home, err := os.UserHomeDir()
 		if err != nil {

@@ -5,8 +5,10 @@ package storeurl
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/turnlock/turnlock/store"
@@ -19,38 +21,103 @@ type URL struct {
 	Scheme string
 	// Rest is what lies between the scheme's colon and the query.
 	Rest   string
-	params []string // as written
+	params []string // name=value, with the name in lower case and the value still escaped
 }
 
-// Parse splits a URL. Space around it is ignored.
+// Parse splits a URL. Space around its parts, and the letter case of the scheme and of
+// parameters' names, are ignored.
 func Parse(text string) (*URL, error) {
-	scheme, rest, ok := strings.Cut(strings.TrimSpace(text), ":")
+	scheme, rest, ok := strings.Cut(text, ":")
 	if !ok {
-		return nil, fmt.Errorf("%w: the store's URL has no scheme, such as redis:// or sqlite:", store.ErrInvalid)
+		return nil, invalid("the store's URL has no scheme, such as redis:// or sqlite:")
 	}
-	u := &URL{Scheme: strings.ToLower(scheme)}
 	rest, query, _ := strings.Cut(rest, "?")
-	u.Rest, u.params = rest, strings.FieldsFunc(query, func(r rune) bool { return r == '&' })
+	u := &URL{Scheme: strings.ToLower(strings.TrimSpace(scheme)), Rest: strings.TrimSpace(rest)}
 	// An unescaped / ? or # in a password ends the host early. Part of the password would
-	// then be taken for a host or a path, and be looked up or shown.
-	if after, ok := strings.CutPrefix(rest+"?"+query, "//"); ok && u.Scheme != "sqlite" {
-		if end := strings.IndexAny(after, "/?#"); strings.Contains(after[end:], "@") {
-			return nil, fmt.Errorf("%w: the store's URL has an @ after its host; percent-encode "+
-				"special characters in a password or parameter (/ is %%2F, ? is %%3F, # is %%23, @ is %%40)", store.ErrInvalid)
+	// then be taken for a host, a path or a parameter, and be looked up or shown.
+	if after := strings.TrimLeft(u.Rest, "/") + "?" + query; u.Scheme != "sqlite" {
+		if strings.Contains(after[strings.IndexAny(after, "/?#"):], "@") {
+			return nil, invalid("the store's URL has an @ after its host; percent-encode " +
+				"special characters in a password or parameter (/ is %%2F, ? is %%3F, # is %%23, @ is %%40)")
+		}
+		if strings.Contains(after, "#") {
+			return nil, invalid("the store's URL has a #; write it as %%23")
 		}
 	}
-	seen := map[string]bool{}
-	for _, param := range u.params {
-		name, value, _ := strings.Cut(param, "=")
-		if _, err := url.QueryUnescape(value); err != nil {
-			return nil, fmt.Errorf("%w: the URL parameter %q has a %% that is not an escape; write it as %%25", store.ErrInvalid, name)
-		}
-		if name = strings.ToLower(name); seen[name] && name != "readpreferencetags" {
-			return nil, fmt.Errorf("%w: the URL parameter %q is given twice", store.ErrInvalid, name)
-		}
-		seen[name] = true
+	if err := u.parseQuery(query); err != nil {
+		return nil, u.explain(err)
 	}
 	return u, nil
+}
+
+func (u *URL) parseQuery(query string) error {
+	// One driver would split at it, and another would drop the parameter without a word.
+	if strings.Contains(query, ";") {
+		return invalid("the URL's parameters have a semicolon; separate them with &, or write it as %%3B")
+	}
+	seen := map[string]bool{}
+	for param := range strings.SplitSeq(query, "&") {
+		if strings.TrimSpace(param) == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(param, "=")
+		name, value = strings.ToLower(strings.TrimSpace(name)), strings.TrimSpace(value)
+		_, err := url.QueryUnescape(value)
+		switch {
+		case err != nil:
+			return invalid("the URL parameter %q has a %% that is not an escape; write it as %%25", name)
+		case name == "readpreferencetags": // MongoDB's list, which may end with an empty item
+		case value == "": // most likely an unset variable, and the default would be other locks
+			return invalid("the URL parameter %q has no value", name)
+		case seen[name]:
+			return invalid("the URL parameter %q is given twice", name)
+		}
+		seen[name] = true
+		u.params = append(u.params, name+"="+value)
+	}
+	return nil
+}
+
+// ParseServer is [Parse] for a URL that must name its servers. Left to a driver, a missing
+// host would mean localhost, so each machine would have locks of its own.
+func ParseServer(text string) (*URL, error) {
+	u, err := Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	rest, ok := strings.CutPrefix(u.Rest, "//")
+	if !ok {
+		return nil, invalid("the store's URL needs // after its scheme")
+	}
+	at := strings.LastIndexByte(rest, '@') + 1
+	list, path, _ := strings.Cut(rest[at:], "/")
+	hosts := strings.Split(list, ",")
+	for i := range hosts {
+		hosts[i] = strings.TrimSpace(hosts[i])
+		if hosts[i] == "" || hosts[i][0] == ':' {
+			return nil, invalid("the store's URL has no host")
+		}
+		// The port isn't shown: if the host was left out, it is the password.
+		if _, port, ok := strings.Cut(hosts[i][strings.IndexByte(hosts[i], ']')+1:], ":"); ok {
+			if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+				return nil, invalid("the store's URL has a port that is not a number from 1 to 65535")
+			}
+		}
+	}
+	u.Rest = "//" + strings.TrimSpace(rest[:at]) + strings.Join(hosts, ",") + "/" + strings.TrimSpace(path)
+	return u, nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// explain adds to an error about a parameter that it may be a part of a file's name.
+func (u *URL) explain(err error) error {
+	if u.Scheme == "sqlite" {
+		return fmt.Errorf("%w; a ? starts the parameters, so the path in a sqlite: URL can't have one", err)
+	}
+	return err
 }
 
 // Take removes a parameter, whatever its letter case, and returns its value.
@@ -71,12 +138,12 @@ func (u *URL) NoParams() error {
 		return nil
 	}
 	name, _, _ := strings.Cut(u.params[0], "=")
-	return UnknownParam(name)
+	return u.explain(UnknownParam(name))
 }
 
 // UnknownParam is the error for a parameter that nothing reads.
 func UnknownParam(name string) error {
-	return fmt.Errorf("%w: unknown URL parameter %q", store.ErrInvalid, name)
+	return invalid("unknown URL parameter %q", name)
 }
 
 // String returns the URL with the parameters that are left. It may hold a password.
@@ -88,8 +155,11 @@ func (u *URL) String() string {
 }
 
 // Invalid wraps a driver's complaint about the URL in store.ErrInvalid, leaving out
-// whatever may quote the password.
+// whatever may quote the password. A failed look-up of SRV records is an outage instead.
 func (u *URL) Invalid(err error) error {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return Unreachable(lookup)
+	}
 	if outer, ok := errors.AsType[*url.Error](err); ok {
 		err = outer.Err
 	}
@@ -102,7 +172,7 @@ func (u *URL) Invalid(err error) error {
 			text = strings.ReplaceAll(text, password, "***")
 		}
 	}
-	return fmt.Errorf("%w: the store's URL: %s", store.ErrInvalid, text)
+	return invalid("the store's URL: %s", text)
 }
 
 // Unreachable wraps a failure to reach a store in store.ErrUnavailable, unless it is a refusal.

@@ -14,8 +14,9 @@ import (
 	"github.com/turnlock/turnlock/store"
 )
 
-// Open connects to a redis:// or rediss:// URL, as go-redis reads it. The parameters
-// prefix and assume_no_eviction set [Options]. Closing the store closes the connection.
+// Open connects to a redis:// or rediss:// URL, as go-redis reads it; valkey:// and valkeys://
+// mean the same. The parameters prefix and assume_no_eviction set [Options]. Closing the
+// store closes the connection.
 func Open(ctx context.Context, url string) (*Store, error) {
 	clientOpts, opts, err := parseURL(url)
 	if err != nil {
@@ -32,13 +33,14 @@ func Open(ctx context.Context, url string) (*Store, error) {
 }
 
 func parseURL(text string) (*redis.Options, Options, error) {
-	u, err := storeurl.Parse(text)
+	u, err := storeurl.ParseServer(text)
 	if err != nil {
 		return nil, Options{}, err
 	}
+	u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
 	opts := Options{Prefix: u.Take("prefix")}
 	if v := u.Take("assume_no_eviction"); v != "" {
-		if opts.AssumeNoEviction, err = strconv.ParseBool(v); err != nil {
+		if opts.AssumeNoEviction, err = strconv.ParseBool(strings.ToLower(v)); err != nil {
 			return nil, opts, fmt.Errorf("%w: assume_no_eviction must be true or false", store.ErrInvalid)
 		}
 	}
