@@ -3,7 +3,9 @@ package sqlitestore
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -22,7 +24,8 @@ CREATE INDEX IF NOT EXISTS turnlock_records_expires ON turnlock_records (expires
 // Open opens the file at path, and creates it and its directory if need be. Closing the
 // store closes the file.
 func Open(ctx context.Context, path string) (*Store, error) {
-	if path == "" || path == ":memory:" {
+	// A driver's forms would otherwise become the names of files.
+	if path == "" || strings.HasSuffix(path, ":memory:") || strings.HasPrefix(path, "file:") {
 		return nil, fmt.Errorf("sqlitestore: %w: give a file's path, as in sqlite:/var/lib/app/locks.db", store.ErrInvalid)
 	}
 	s, err := open(ctx, path)
@@ -54,7 +57,7 @@ func open(ctx context.Context, path string) (*Store, error) {
 		return err
 	}))
 	if err == nil {
-		s, err = prepare(ctx, db)
+		s, err = prepare(ctx, db, path)
 	}
 	if err != nil {
 		_ = db.Close()
@@ -82,15 +85,15 @@ func New(ctx context.Context, db *sql.DB) (*Store, error) {
 		return nil, fmt.Errorf("sqlitestore: %w: each connection to an in-memory database would have locks of its own; "+
 			"use a file, or memstore", store.ErrUnsafe)
 	}
-	s, err := prepare(ctx, db)
+	s, err := prepare(ctx, db, file)
 	if err != nil {
 		return nil, fmt.Errorf("sqlitestore: %w", err)
 	}
 	return s, nil
 }
 
-func prepare(ctx context.Context, db *sql.DB) (*Store, error) {
-	s := &Store{db: db, writing: make(chan struct{}, 1)}
+func prepare(ctx context.Context, db *sql.DB, path string) (*Store, error) {
+	s := &Store{db: db, path: path, writing: make(chan struct{}, 1)}
 	var format int
 	readFormat := func() error { return db.QueryRowContext(ctx, `SELECT format FROM turnlock_meta`).Scan(&format) }
 	err := untilFree(ctx, readFormat)
@@ -110,12 +113,25 @@ func prepare(ctx context.Context, db *sql.DB) (*Store, error) {
 	if format > store.Format {
 		return nil, store.NewerFormat(format)
 	}
+	if s.file, err = os.Stat(path); err != nil {
+		return nil, storeurl.Unreachable(err)
+	}
 	for stmt, query := range s.statements() {
 		if err := untilFree(ctx, func() (err error) { *stmt, err = db.PrepareContext(ctx, query); return err }); err != nil {
 			return nil, storeurl.Unreachable(err)
 		}
 	}
 	return s, nil
+}
+
+// checkFile notices that the file was deleted or replaced. SQLite would carry on in the old
+// one, whose locks keep out nobody who opens the path later.
+func (s *Store) checkFile() error {
+	file, err := os.Stat(s.path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(file, s.file) {
+		return fmt.Errorf("%w: %q was deleted or replaced while in use; open the store again", store.ErrRefused, s.path)
+	}
+	return err
 }
 
 func (s *Store) statements() map[**sql.Stmt]string {

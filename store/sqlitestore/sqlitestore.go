@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/turnlock/turnlock/internal/wire"
@@ -19,6 +20,8 @@ const pageSize = 1000
 type Store struct {
 	db    *sql.DB
 	owned bool
+	path  string
+	file  fs.FileInfo // what path named at the start
 	// writing has a slot for one writer. SQLite allows no more, and a channel is fair
 	// where its busy handler is not.
 	writing chan struct{}
@@ -31,6 +34,9 @@ func (s *Store) Traits() store.Traits { return store.Traits{Parallel: 1} }
 
 // Apply implements [store.Store]. A batch is one transaction.
 func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
+	if err := s.checkFile(); err != nil {
+		return nil, err
+	}
 	results := make([]store.Result, len(changes))
 	err := s.write(ctx, writesValue(changes), func(ctx context.Context, tx *sql.Tx) error {
 		// The first statement is a write, so it takes the file's lock whatever the
@@ -96,23 +102,33 @@ func load(ctx context.Context, get *sql.Stmt, key string) (store.Result, error) 
 
 // Read implements [store.Store].
 func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error) {
+	if err := s.checkFile(); err != nil {
+		return nil, err
+	}
 	results := make([]store.Result, len(keys))
 	for i, key := range keys {
-		var err error
-		if results[i], err = load(ctx, s.get, key); err != nil {
-			return nil, classify(err)
+		if err := untilFree(ctx, func() (err error) { results[i], err = load(ctx, s.get, key); return err }); err != nil {
+			return nil, err
 		}
 	}
 	return results, nil
 }
 
 // List implements [store.Store].
-func (s *Store) List(ctx context.Context, prefix, cursor string) (store.Page, error) {
+func (s *Store) List(ctx context.Context, prefix, cursor string) (page store.Page, err error) {
+	if err := s.checkFile(); err != nil {
+		return page, err
+	}
+	err = untilFree(ctx, func() (err error) { page, err = s.list(ctx, prefix, cursor); return err })
+	return page, err
+}
+
+func (s *Store) list(ctx context.Context, prefix, cursor string) (store.Page, error) {
 	// No UTF-8 text has the byte FF.
 	rows, err := s.db.QueryContext(ctx, `SELECT key, record FROM turnlock_records WHERE key >= ? AND key < ? ORDER BY key LIMIT ?`,
 		append([]byte{}, max(prefix, cursor)...), []byte(prefix+"\xff"), pageSize)
 	if err != nil {
-		return store.Page{}, classify(err)
+		return store.Page{}, err
 	}
 	defer func() { _ = rows.Close() }()
 	var page store.Page
@@ -129,7 +145,7 @@ func (s *Store) List(ctx context.Context, prefix, cursor string) (store.Page, er
 			page.Next = key + "\x00"
 		}
 	}
-	return page, classify(rows.Err())
+	return page, rows.Err()
 }
 
 // Sweep implements [store.Sweeper]. It takes the file's lock only if there is work.
