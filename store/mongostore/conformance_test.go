@@ -52,6 +52,6 @@ func plantNewer(t *testing.T, url, key string) func() string {
 	return func() string {
 		doc, err := coll.FindOne(t.Context(), bson.M{"_id": key}).Raw()
 		require.NoError(t, err)
-		return doc.Lookup("lock").String() + doc.Lookup("purge").String()
+		return doc.String()
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/turnlock/turnlock/internal/mongostep"
@@ -37,9 +36,7 @@ func New(ctx context.Context, db *mongo.Database, opts Options) (*Store, error) 
 	if db == nil {
 		return nil, fmt.Errorf("mongostore: %w: the database is nil", store.ErrInvalid)
 	}
-	journal := true // on a standalone server, a majority alone is only in memory
 	s := &Store{coll: db.Collection(cmp.Or(opts.Collection, defaultName), options.Collection().
-		SetWriteConcern(&writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: &journal}).
 		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()).
 		SetRegistry(bson.NewRegistry()).SetBSONOptions(&options.BSONOptions{}))}
 	// The caller's context may carry a session, which must not draw this into a transaction.
@@ -64,6 +61,11 @@ func (s *Store) setUp(ctx context.Context) error {
 	if hello.Secondary {
 		return fmt.Errorf("%w: the server is a secondary; connect to the replica set or its primary", store.ErrUnsafe)
 	}
+	concern, err := mongostep.Durable(ctx, s.coll.Database())
+	if err != nil {
+		return failed(err)
+	}
+	s.coll = s.coll.Clone(options.Collection().SetWriteConcern(concern))
 	index := mongo.IndexModel{Keys: bson.D{{Key: "purge", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
 	var indexes []struct {
 		Name      string   `bson:"name"`
@@ -122,7 +124,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 }
 
 func connect(url string) (*mongo.Database, Options, error) {
-	u, err := storeurl.Parse(url)
+	u, err := storeurl.ParseServer(url)
 	if err != nil {
 		return nil, Options{}, err
 	}
