@@ -40,12 +40,19 @@ func connect(t *testing.T, url string) *redis.Client {
 	return client
 }
 
+// permissions are those that docs/stores.md lists.
+const permissions = "~turnlock:* &turnlock:* +eval +evalsha +hget +hmget +hset +hdel +hscan +time +publish +subscribe +info +ping +select"
+
 func TestConformance(t *testing.T) {
 	onBoth(t, func(t *testing.T, spec testserver.Spec) {
-		server := testserver.Shared(t, spec)
+		server := testserver.Start(t, spec)
+		admin := connect(t, server.URL+"/1")
+		require.NoError(t, admin.ACLSetUser(t.Context(), "app", strings.Fields("on >secret resetchannels "+permissions)...).Err())
 		storetest.Run(t, storetest.Backend{
-			NewURL: func(*testing.T) string { return server.URL + "?prefix=" + rand.Text() },
-			Open:   open, OpenVia: storetest.ViaHost(open), PlantNewer: plantNewer,
+			NewURL: func(*testing.T) string {
+				return "redis://app:secret@" + server.Addr + "/1?prefix=turnlock:" + rand.Text()
+			},
+			Open: open, OpenVia: storetest.ViaHost(open), PlantNewer: plantNewer,
 		})
 	})
 }
