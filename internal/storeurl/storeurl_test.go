@@ -76,7 +76,7 @@ func TestADriversComplaintLosesThePassword(t *testing.T) {
 	const text = "redis://user:%zsecret@host"
 	u, err := storeurl.Parse(text)
 	require.NoError(t, err)
-	_, quotesAPart := url.Parse(text)
+	_, quotesAPart := url.Parse(u.String())
 	for _, complaint := range []error{quotesAPart, fmt.Errorf("can't use %s", text)} {
 		require.ErrorIs(t, u.Invalid(complaint), store.ErrInvalid)
 		require.NotContains(t, u.Invalid(complaint).Error(), "%z")
