@@ -1,4 +1,4 @@
-// Turnlock runs commands under locks, and lists and revokes locks.
+// Turnlock runs commands under locks or once for each key, and lists and revokes locks.
 // See docs/command.md.
 package main
 
@@ -64,13 +64,13 @@ func (a *app) execute(args []string) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("a subcommand is missing: run, ls or revoke")
+			return errors.New("a subcommand is missing: run, once, ls or revoke")
 		},
 	}
 	root.PersistentFlags().StringVar(&a.store, "store", "",
 		"`URL` of the store: sqlite:PATH, redis://, mongodb://... (default $TURNLOCK_STORE, or a file on this host)")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print errors only")
-	root.AddCommand(a.runCommand(), a.lsCommand(), a.revokeCommand())
+	root.AddCommand(a.runCommand(), a.onceCommand(), a.lsCommand(), a.revokeCommand())
 	root.SetArgs(args)
 	cobra.MousetrapHelpText = "" // or the Windows task scheduler could be taken for a double click
 

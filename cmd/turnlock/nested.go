@@ -36,16 +36,20 @@ func childEnv(name string, token int64) []string {
 // goes for shared locks and semaphores too, which would hang only now and then:
 // when a writer has queued in between, or the permits have run out.
 func refuseNested(ctx context.Context, client *turnlock.Client, name string) error {
-	held := os.Getenv(heldVariable)
-	if !strings.Contains(held, heldPrefix(name)) {
+	if !strings.Contains(os.Getenv(heldVariable), heldPrefix(name)) {
 		return nil
 	}
 	state, err := client.Inspect(ctx, name)
 	if err != nil {
 		return err
 	}
-	for _, holder := range state.Holders {
-		if !holder.Released && slices.Contains(strings.Fields(held), heldMark(name, holder.Token)) {
+	return refuseEnclosing(name, state.Holders)
+}
+
+// refuseEnclosing fails if one of the holders of name is a run around this one.
+func refuseEnclosing(name string, holders []turnlock.Entry) error {
+	for _, holder := range holders {
+		if !holder.Released && slices.Contains(strings.Fields(os.Getenv(heldVariable)), heldMark(name, holder.Token)) {
 			return &exitError{exitUsage, fmt.Errorf("%q is already held by the turnlock run that started this one; waiting for it would never end", name)}
 		}
 	}

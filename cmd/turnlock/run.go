@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,18 +22,28 @@ const (
 	releaseTimeout = 5 * time.Second
 )
 
-func (a *app) run(cmd *cobra.Command, f *runFlags, name string, argv []string) error {
+// prepare makes the command ready to start. stdout may be nil.
+func (a *app) prepare(f *runFlags, name string, argv []string, stdout *os.File) (*supervise.Job, error) {
 	job, err := supervise.Prepare(supervise.Command{
 		Args:    argv,
+		Stdout:  stdout,
 		MaxHold: time.Duration(f.maxHold),
 		OnLinger: func() {
 			a.notice("%s has exited; holding %q until its background processes end", cell(argv[0]), name)
 		},
 	})
 	if err != nil {
-		return jobError(err)
+		return nil, jobError(err)
 	}
 	a.job = job
+	return job, nil
+}
+
+func (a *app) run(cmd *cobra.Command, f *runFlags, name string, argv []string) error {
+	job, err := a.prepare(f, name, argv, nil)
+	if err != nil {
+		return err
+	}
 	address, err := a.storeURL(cmd)
 	if err != nil {
 		return err
@@ -122,10 +133,10 @@ func (f *runFlags) bound(ctx context.Context, line *waitLine) (context.Context, 
 	return ctx, func() { timer.Stop(); cancel() }
 }
 
-// acquire leaves --max-hold to the supervisor. The library's would free the
+// leaseOptions leaves --max-hold to the supervisor. The library's would free the
 // lock soon after that time, while the command may still be stopping.
-func (f *runFlags) acquire(ctx context.Context, client *turnlock.Client, name string, line *waitLine) (*turnlock.Lease, error) {
-	options := []turnlock.Option{turnlock.TTL(time.Duration(f.ttl)), turnlock.OnWait(line.update)}
+func (f *runFlags) leaseOptions(onWait func(turnlock.Position)) []turnlock.Option {
+	options := []turnlock.Option{turnlock.TTL(time.Duration(f.ttl)), turnlock.OnWait(onWait)}
 	if f.nonblock {
 		options = append(options, turnlock.NoWait())
 	}
@@ -135,6 +146,11 @@ func (f *runFlags) acquire(ctx context.Context, client *turnlock.Client, name st
 	if f.minHold > 0 {
 		options = append(options, turnlock.MinHold(time.Duration(f.minHold)))
 	}
+	return options
+}
+
+func (f *runFlags) acquire(ctx context.Context, client *turnlock.Client, name string, line *waitLine) (*turnlock.Lease, error) {
+	options := f.leaseOptions(line.update)
 	if f.limit > 0 {
 		return client.Semaphore(name, f.limit).Acquire(ctx, 1, options...)
 	}

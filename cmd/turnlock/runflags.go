@@ -11,7 +11,7 @@ import (
 	"github.com/turnlock/turnlock"
 )
 
-var errNoDashes = errors.New("put -- between the lock's name and the command")
+var errNoDashes = errors.New("put -- between the name and the command")
 
 type runFlags struct {
 	shared, nonblock            bool
@@ -21,7 +21,7 @@ type runFlags struct {
 }
 
 func (a *app) runCommand() *cobra.Command {
-	f := runFlags{ttl: duration(turnlock.DefaultTTL)}
+	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME -- COMMAND [ARG...]",
 		Short: "Run a command while holding a lock",
@@ -35,7 +35,7 @@ Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
 		Example: `  turnlock run backup -- restic backup /srv
   turnlock run --store redis://db:6379 -n -E 0 --min-hold 5m report -- ./send-report`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, argv, err := splitArgs(args, cmd.ArgsLenAtDash())
+			name, argv, err := splitArgs("lock's name", args, cmd.ArgsLenAtDash())
 			if err == nil {
 				err = f.check(cmd.Flags().Changed)
 			}
@@ -49,11 +49,19 @@ Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
 	flags.SortFlags = false
 	flags.BoolVarP(&f.shared, "shared", "s", false, "share the lock with other --shared commands")
 	flags.IntVar(&f.limit, "limit", 0, "let up to `N` commands run at once")
+	flags.Var(&f.minHold, "min-hold", "keep the lock this long even if the command ends sooner")
+	f.addJobFlags(cmd)
+	return cmd
+}
+
+// addJobFlags adds the flags that run and once share.
+func (f *runFlags) addJobFlags(cmd *cobra.Command) {
+	f.ttl = duration(turnlock.DefaultTTL)
+	flags := cmd.Flags()
 	flags.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail rather than wait")
 	flags.VarP(&f.wait, "wait", "w", "fail after waiting this long; 0 means --nonblock")
 	flags.IntVarP(&f.conflictStatus, "conflict-exit-code", "E", exitBusy, "exit with `STATUS` when -n or -w fails")
-	flags.Var(&f.ttl, "ttl", "how long the lock outlives a crash of its holder")
-	flags.Var(&f.minHold, "min-hold", "keep the lock this long even if the command ends sooner")
+	flags.Var(&f.ttl, "ttl", "how long the lease outlives a crash of its holder")
 	flags.Var(&f.maxHold, "max-hold", "stop the command after this long")
 
 	// Without the dashes, the command's flags are taken for ours. In
@@ -68,7 +76,6 @@ Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
 	cmd.InitDefaultHelpFlag()
 	help := flags.Lookup("help")
 	help.Value = guardedFlag{help.Value, undivided}
-	return cmd
 }
 
 // guardedFlag is a flag that fails to parse when refuse says so.
@@ -85,19 +92,19 @@ func (g guardedFlag) Set(text string) error {
 }
 
 // splitArgs divides the arguments, of which the first n came before "--".
-func splitArgs(args []string, n int) (name string, argv []string, err error) {
+func splitArgs(noun string, args []string, n int) (name string, argv []string, err error) {
 	if n == 0 && len(args) > 1 && args[1] == "--" { // run -- -NAME -- COMMAND
 		args, n = append(args[:1:1], args[2:]...), 1
 	}
 	switch {
 	case len(args) == 0 || n == 0:
-		return "", nil, errors.New("the lock's name is missing")
+		return "", nil, fmt.Errorf("the %s is missing", noun)
 	case n < 0 && len(args) > 1:
 		return "", nil, errNoDashes
 	case n > 1:
 		return "", nil, fmt.Errorf("expected one name before --, got %q", args[:n])
 	case strings.TrimSpace(args[0]) == "":
-		return "", nil, errors.New("the lock's name is empty")
+		return "", nil, fmt.Errorf("the %s is empty", noun)
 	case len(args) == 1 || args[1] == "":
 		return "", nil, errors.New("the command is missing: give it after --")
 	}
