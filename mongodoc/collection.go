@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,12 +14,15 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/turnlock/turnlock/internal/combine"
 )
 
 // Defaults of [Config].
 const (
-	DefaultField   = "_turnlock"
-	DefaultTimeout = 30 * time.Second
+	DefaultField    = "_turnlock"
+	DefaultTimeout  = 30 * time.Second
+	DefaultRemember = 24 * time.Hour
 )
 
 // Config sets up a [Collection]. The zero value is ready to use. Every process that
@@ -36,6 +40,8 @@ type Config struct {
 	// Timeout bounds each request to the server, so that one lost reply doesn't hold up a
 	// document for ever. Zero means [DefaultTimeout].
 	Timeout time.Duration
+	// Remember is the least time for which an [OpID] is remembered. Zero means [DefaultRemember].
+	Remember time.Duration
 }
 
 // Collection makes safe updates to the documents of one collection. It is safe for
@@ -48,6 +54,18 @@ type Collection struct {
 	field, version string
 	timeout        time.Duration
 	codec          codec
+
+	// archive has the operation ids that no longer fit in their documents.
+	archive        *mongo.Collection
+	archiveIndexed atomic.Bool
+	remember       time.Duration
+
+	updates combine.Updater[*revision]
+	numbers combine.Queue[*guarded[numberCall]]
+	states  combine.Queue[*guarded[stateCall]]
+	sets    combine.Queue[*guarded[setCall]]
+	quotas  combine.Queue[*guarded[quotaCall]]
+	hints   hints
 }
 
 // New wraps a collection of your own client, and keeps its registry and BSON options. It
@@ -65,15 +83,16 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 		return nil, invalid("Config.VersionField is %q, and must be a top-level field other than _id and %s", c.version, c.field)
 	case !concern.Acknowledged():
 		return nil, invalid("Config.WriteConcern must ask for an acknowledgement")
-	case c.timeout < 0:
-		return nil, invalid("Config.Timeout is negative")
+	case cfg.Timeout < 0 || cfg.Remember < 0:
+		return nil, invalid("Config.Timeout or Config.Remember is negative")
 	}
-	c.coll = coll.Clone(options.Collection().SetWriteConcern(concern).
-		SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Majority()))
-	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
+	safe := options.Collection().SetWriteConcern(concern).SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Majority())
 	if concern.W != writeconcern.WCMajority {
-		c.coll = c.latest // a majority may not have the caller's own writes yet
+		safe.SetReadConcern(readconcern.Local()) // a majority may not have the caller's own writes yet
 	}
+	c.coll = coll.Clone(safe)
+	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
+	c.archive, c.remember = coll.Database().Collection(coll.Name()+ArchiveSuffix, safe), cmp.Or(cfg.Remember, DefaultRemember)
 	var err error
 	if c.codec, err = codecOf(coll); err != nil {
 		return nil, err
