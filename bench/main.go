@@ -22,6 +22,7 @@ import (
 var groups = []group{
 	{"redis", "lock + unlock on Redis", redisRows(0)},
 	{"mongo", "lock + unlock on a MongoDB replica set, majority writes", mongoRows(0)},
+	{"mongodoc", "one hot MongoDB document, majority writes; clients x goroutines", mongodocRows},
 	{"redis-delay", "the same on Redis, 1 ms added to each round trip", redisRows(time.Millisecond)},
 	{"mongo-delay", "the same on MongoDB, 1 ms added to each round trip", mongoRows(time.Millisecond)},
 	{"command", "turnlock run on SQLite, beside flock(1)", commandRows},

@@ -37,6 +37,7 @@ type roundFunc func(ctx context.Context, d time.Duration) (sample, error)
 type sample struct {
 	perSecond   float64
 	longestWait time.Duration
+	conflicts   float64 // the server's, for each operation
 }
 
 // A metric makes one line of the table out of a race's samples.
@@ -159,5 +160,5 @@ func repeat(ctx context.Context, d time.Duration, workers int, op operation) (sa
 		})
 	}
 	err := g.Wait()
-	return sample{float64(finished.Load()) / d.Seconds(), slices.Max(longest)}, err
+	return sample{perSecond: float64(finished.Load()) / d.Seconds(), longestWait: slices.Max(longest)}, err
 }
