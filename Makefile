@@ -1,6 +1,6 @@
 # scripts/with-tools knows how to get each of these. redis-server must come
 # before valkey-server.
-SERVERS := mongod redis-server valkey-server
+SERVERS := mongod redis-server valkey-server opensearch
 WITH_TOOLS := $(CURDIR)/scripts/with-tools
 
 # For example: make test TESTFLAGS='-run Semaphore -v'

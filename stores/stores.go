@@ -16,6 +16,7 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/storeurl"
 	"github.com/turnlock/turnlock/store"
+	"github.com/turnlock/turnlock/store/esstore"
 	"github.com/turnlock/turnlock/store/memstore"
 	"github.com/turnlock/turnlock/store/mongostore"
 	"github.com/turnlock/turnlock/store/redisstore"
@@ -31,6 +32,7 @@ const openTimeout = 15 * time.Second
 //	sqlite:PATH
 //	redis://[USER:PASSWORD@]HOST[:PORT][/DB]       also rediss://, valkey:// and valkeys://
 //	mongodb://[USER:PASSWORD@]HOSTS[/DATABASE]     also mongodb+srv://
+//	elasticsearch+https://[USER:PASSWORD@]HOSTS    also opensearch+https://, and both with +http
 //
 // Each takes the parameter namespace, as in redis://localhost?namespace=shop. An unknown
 // parameter is refused. A bad URL gives [turnlock.ErrInvalid], a server that doesn't answer
@@ -82,10 +84,12 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 		return redisstore.Open(ctx, u.String())
 	case "mongodb", "mongodb+srv":
 		return mongostore.Open(ctx, u.String())
+	case "elasticsearch+http", "elasticsearch+https", "opensearch+http", "opensearch+https", "elasticsearch", "opensearch":
+		return esstore.Open(ctx, u.String())
 	}
 	// The scheme isn't shown: in a mistyped URL it may be a user's name or a secret.
-	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, mongodb:// or mongodb+srv://",
-		turnlock.ErrInvalid)
+	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, mongodb://, mongodb+srv://, "+
+		"elasticsearch+https:// or opensearch+https://", turnlock.ErrInvalid)
 }
 
 // sqlitePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH. The path is literal.

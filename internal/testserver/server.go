@@ -44,6 +44,8 @@ type Spec struct {
 	Args func(s *Server) []string
 	// Env, if set, returns additions to the environment.
 	Env func(s *Server) []string
+	// Prepare, if set, runs before every start. It may fill s.Dir and adjust the command.
+	Prepare func(s *Server, cmd *exec.Cmd) error
 	// URL returns the URL that reaches the server at addr.
 	URL func(addr string) string
 	// Listening is what the program prints once it has bound its port. A
@@ -198,6 +200,11 @@ func (s *Server) start(ctx context.Context) error {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = s.Dir, log, log
 	if s.spec.Env != nil {
 		cmd.Env = append(cmd.Environ(), s.spec.Env(s)...)
+	}
+	if s.spec.Prepare != nil {
+		if err := s.spec.Prepare(s, cmd); err != nil {
+			return fmt.Errorf("prepare %s: %w", s.spec.Name, err)
+		}
 	}
 	if s.proc, err = startProcess(cmd, s.root); err != nil {
 		return fmt.Errorf("start %s: %w", s.spec.Name, err)
