@@ -13,9 +13,13 @@ import (
 
 	"github.com/turnlock/turnlock/internal/faultproxy"
 	"github.com/turnlock/turnlock/internal/testserver"
+	"github.com/turnlock/turnlock/store/storetest"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+func TestMain(m *testing.M) {
+	storetest.Child(openAnyKeyStore)
+	testserver.Main(m)
+}
 
 func replicaSet(t testing.TB) *testserver.Server {
 	t.Helper()

@@ -1,0 +1,38 @@
+package mongodoc
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+)
+
+// findByID returns one field of the documents that have these ids and match also, by the keys
+// of their ids. Each has the server's time for [Collection.timeOfRead].
+func (c *Collection) findByID(ctx context.Context, from *mongo.Collection, ids []bson.RawValue, also bson.D, path string) (map[string]bson.Raw, error) {
+	filter := doc("_id", doc("$in", ids))
+	if len(ids) == 1 {
+		filter = docID{value: ids[0]}.filter()
+	}
+	cursor, err := from.Find(ctx, append(filter, also...), options.Find().SetBatchSize(int32(len(ids)+1)).
+		SetProjection(bson.D{{Key: path, Value: 1}, {Key: c.book("now"), Value: "$$NOW"}}))
+	var docs []bson.Raw
+	if err == nil {
+		err = cursor.All(ctx, &docs)
+	}
+	if err != nil {
+		return nil, readError(ctx, err)
+	}
+	found := make(map[string]bson.Raw, len(docs))
+	for _, raw := range docs {
+		found[keyOf(raw.Lookup("_id"))] = raw
+	}
+	return found, nil
+}
+
+func (c *Collection) timeOfRead(raw bson.Raw) time.Time {
+	millis, _ := raw.Lookup(c.field, "now").DateTimeOK()
+	return time.UnixMilli(millis).UTC()
+}
