@@ -47,7 +47,7 @@ func Inspect(ctx context.Context, client *turnlock.Client, scope, key string) (S
 	if err != nil {
 		return Status{}, named(name, err)
 	}
-	return Status{State: r.state(v), Attempt: r.attempt, Owner: r.owner, Started: r.started, TimeLeft: v.TimeLeft}, nil
+	return Status{State: r.state(v.Held), Attempt: r.attempt, Owner: r.owner, Started: r.started, TimeLeft: v.TimeLeft}, nil
 }
 
 // Forget frees a key that is done or abandoned, so that the next call runs its function.

@@ -62,18 +62,15 @@ func DoOrRecover[T any](
 	for _, opt := range opts {
 		opt(&c.settings)
 	}
-	var err error
-	if c.name, err = storeName(scope, key); err != nil {
-		return Result[T]{}, err
-	}
 	if client == nil || fn == nil {
 		return Result[T]{}, invalid("the client or the function is nil")
 	}
-	if err := checkStorable[T](); err != nil {
+	var err error
+	if c.Request, err = NewRequest[T](scope, key, c.payload); err != nil {
 		return Result[T]{}, err
 	}
-	c.record = record{fingerprint: fingerprintOf(c.name, c.payload), attempt: 1, owner: client.Owner()}
-	mark := turnlock.Mark{Data: c.mark(), Tag: tagSize, Retain: c.retain}
+	c.record.owner = client.Owner()
+	mark := turnlock.Mark{Data: c.record.encode(kindStarted, nil), Tag: tagSize, Retain: c.retain}
 	claim, value, err := client.Claim(ctx, c.name, mark, c.lease...)
 	switch {
 	case errors.Is(err, turnlock.ErrBusy):
@@ -81,7 +78,7 @@ func DoOrRecover[T any](
 	case err != nil:
 		return Result[T]{}, err
 	case value != nil:
-		return c.replay(value)
+		return c.replay(value.Data, value.Held)
 	}
 	c.claim = claim
 	// Unless the claim has ended by then, this leaves the mark behind: the key is abandoned.
@@ -95,15 +92,8 @@ func DoOrRecover[T any](
 // call is one call of Do.
 type call[T any] struct {
 	settings
-	name   string
-	record record
-	claim  *turnlock.Claim // nil once it has been ended
-}
-
-// mark returns the record of an attempt that starts now.
-func (c *call[T]) mark() []byte {
-	c.record.started = time.Now()
-	return c.record.header(kindStarted, 0)
+	Request[T]
+	claim *turnlock.Claim // nil once it has been ended
 }
 
 func (c *call[T]) release() {
@@ -134,8 +124,8 @@ func (c *call[T]) takeOver(fn Func[T], recovery RecoverFunc[T]) (Result[T], erro
 			return result, err
 		}
 	}
-	c.record.attempt = earlier.attempt + 1
-	if err := c.claim.Put(ctx, c.mark(), c.retain); err != nil {
+	c.record.attempt, c.record.started = earlier.attempt+1, time.Now()
+	if err := c.claim.Put(ctx, c.record.encode(kindStarted, nil), c.retain); err != nil {
 		return Result[T]{}, named(c.name, fmt.Errorf("%w: could not start attempt %d: %w", ErrUnknownOutcome, c.record.attempt, err))
 	}
 	return c.run(fn, recovery != nil)
@@ -161,45 +151,11 @@ func (c *call[T]) run(fn Func[T], clean bool) (Result[T], error) {
 
 // finish stores a value or a final error, and ends the claim.
 func (c *call[T]) finish(value T, failure error) (Result[T], error) {
-	var result Result[T]
-	var data []byte
-	if failure != nil {
-		data = c.record.encode(kindFailed, encodeFailure(failure))
-	} else {
-		result.Value = value
-		if body, err := encodeResult(value); err != nil {
-			data = c.record.encode(kindDropped, []byte(clip(err.Error())))
-		} else {
-			data, result.Stored = c.record.encode(kindResult, body), true
-		}
-	}
+	data, result := c.Record(value, failure)
 	if err := c.claim.Finish(context.Background(), data, c.retain); err != nil {
 		result.Stored = false
 		return result, named(c.name, fmt.Errorf("%w: %w", ErrNotSaved, errors.Join(failure, err)))
 	}
 	c.claim = nil
 	return result, failure
-}
-
-// replay answers from a value that is finished, or belongs to another payload.
-func (c *call[T]) replay(v *turnlock.Value) (Result[T], error) {
-	r, err := decodeRecord(v.Data)
-	if err != nil {
-		return Result[T]{}, named(c.name, err)
-	}
-	if r.fingerprint != c.record.fingerprint {
-		return Result[T]{}, named(c.name, &MismatchError{State: r.state(v)})
-	}
-	switch r.kind {
-	case kindFailed:
-		return Result[T]{Replayed: true}, decodeFailure(r.body)
-	case kindResult:
-		value, err := decodeResult[T](r.body)
-		if err != nil {
-			return Result[T]{Replayed: true}, named(c.name, fmt.Errorf("%w: it is not a %T: %w", ErrNoResult, value, err))
-		}
-		return Result[T]{Value: value, Replayed: true, Stored: true}, nil
-	default:
-		return Result[T]{Replayed: true}, named(c.name, fmt.Errorf("%w: %s", ErrNoResult, r.body))
-	}
 }

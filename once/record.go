@@ -37,17 +37,14 @@ type record struct {
 	body        []byte
 }
 
-// header encodes all but the body, and leaves room for that.
-func (r *record) header(k kind, room int) []byte {
-	b := make([]byte, 0, headerSize+len(r.owner)+room)
+func (r *record) encode(k kind, body []byte) []byte {
+	b := make([]byte, 0, headerSize+len(r.owner)+len(body))
 	b = append(append(append(b, format), r.fingerprint[:]...), byte(k))
 	b = binary.LittleEndian.AppendUint32(b, uint32(r.attempt))
 	b = binary.LittleEndian.AppendUint64(b, uint64(r.started.Unix()))
 	b = binary.LittleEndian.AppendUint16(b, uint16(len(r.owner)))
-	return append(b, r.owner...)
+	return append(append(b, r.owner...), body...)
 }
-
-func (r *record) encode(k kind, body []byte) []byte { return append(r.header(k, len(body)), body...) }
 
 var errDamaged = fmt.Errorf("%w: the key's record is damaged, or was not written by package once", turnlock.ErrRefused)
 
@@ -75,13 +72,13 @@ func decodeRecord(data []byte) (record, error) {
 	}, nil
 }
 
-func (r *record) state(v *turnlock.Value) State {
+func (r *record) state(held bool) State {
 	switch {
 	case r.kind == kindFailed:
 		return Failed
-	case v.Done:
+	case r.kind != kindStarted:
 		return Done
-	case v.Held:
+	case held:
 		return Running
 	}
 	return Abandoned
