@@ -134,11 +134,12 @@ func (c *Claim) Put(ctx context.Context, data []byte, retain time.Duration) erro
 // Finish writes the finished value, kept for retain, and ends the claim, in one write. It
 // works with a cancelled ctx, and keeps trying for as long as the lease may last. It returns
 // nil if the value is stored, [ErrLost] if it isn't, and [ErrUnknownOutcome] if it can't tell.
+// data is not copied, and must not be changed afterwards.
 func (c *Claim) Finish(ctx context.Context, data []byte, retain time.Duration) error {
 	if err := checkValue(data, retain); err != nil {
 		return err
 	}
-	first, errand := c.startRelease(&store.Put{Data: bytes.Clone(data), Done: true, TTL: retain}, false)
+	first, errand := c.startRelease(&store.Put{Data: data, Done: true, TTL: retain}, false)
 	if !first || c.ask == nil {
 		return c.Err()
 	}
@@ -176,6 +177,9 @@ func (c *Client) Forget(ctx context.Context, name string, v *Value) error {
 	}
 	return nil
 }
+
+// Owner returns the label that the client's holders and waiters have by default.
+func (c *Client) Owner() string { return c.defaults.owner }
 
 // Now returns the store's time, which all clients agree on whatever their own clocks say.
 func (c *Client) Now(ctx context.Context) (time.Time, error) {

@@ -26,7 +26,7 @@ func FuzzQuotedAndBareKeysAgree(f *testing.F) {
 
 func FuzzStoredResponses(f *testing.F) {
 	f.Add((&response{status: 201, header: http.Header{"A": {"1", ""}, "B": nil}, body: []byte("body")}).encode())
-	f.Add([]byte("\x01\xc8\x00\x00\xff\xff\xff\xff"))
+	f.Add([]byte("\x01\xc8\x01\xff\xff\xff\xff\x0f"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		first, err := decodeResponse(data)
 		if err != nil {

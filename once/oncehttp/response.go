@@ -1,19 +1,19 @@
 package oncehttp
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"strings"
 
-	"github.com/turnlock/turnlock/internal/wire"
 	"github.com/turnlock/turnlock/once"
 )
 
-// A stored response is: format (1 byte), status (2), too large (1), number of headers (4),
-// each header's name, number of values (4) and values, and the body. A name or a value
-// follows its length (4). Numbers are little-endian.
+// A stored response is: format (1 byte), status, and then, unless it was too large, its
+// headers, a zero and its body. A header is one more than the number of its values, its name
+// and the values. Numbers are unsigned varints, and each text follows its length.
 const format = 1
 
 type response struct {
@@ -40,55 +40,70 @@ func isCookie(name string) bool {
 
 // encode leaves out cookies: a session must not rest in the store, or be handed out again.
 func (r *response) encode() []byte {
-	w := make(wire.Writer, 0, 128+len(r.body))
-	w.Uint8(format)
-	w.Uint16(r.status)
-	w.Bool(r.tooLarge)
-	if r.tooLarge {
-		return w
-	}
-	var kept int64
-	for name := range r.header {
-		if !isCookie(name) {
-			kept++
-		}
-	}
-	w.Uint32(kept)
+	short := binary.AppendUvarint(append(make([]byte, 0, 128+len(r.body)), format), uint64(r.status))
+	b := short
 	for name, values := range r.header {
-		if isCookie(name) {
-			continue
-		}
-		w.Data([]byte(name))
-		w.Uint32(int64(len(values)))
-		for _, value := range values {
-			w.Data([]byte(value))
+		if !isCookie(name) {
+			b = appendText(binary.AppendUvarint(b, uint64(len(values)+1)), name)
+			for _, value := range values {
+				b = appendText(b, value)
+			}
 		}
 	}
-	if len(w)+len(r.body) > once.MaxResult {
-		return (&response{status: r.status, tooLarge: true}).encode()
+	if r.tooLarge || len(b)+1+len(r.body) > once.MaxResult {
+		return short
 	}
-	return append(w, r.body...)
+	return append(append(b, 0), r.body...)
 }
 
 // decodeResponse returns a response whose body shares memory with data.
 func decodeResponse(data []byte) (response, error) {
-	in := wire.Reader{Rest: string(data)}
-	if version := in.Uint(1); version > format {
-		return response{}, fmt.Errorf("it has format version %d and this release reads up to %d; upgrade Turnlock", version, format)
+	if len(data) > 0 && data[0] > format {
+		return response{}, fmt.Errorf("it has format version %d and this release reads up to %d; upgrade Turnlock", data[0], format)
 	}
-	r := response{status: int(in.Uint(2)), tooLarge: in.Uint(1) != 0, header: http.Header{}}
-	if !r.tooLarge {
-		for names := in.Uint(4); names > 0 && !in.Short; names-- {
-			name := in.Text(4)
-			r.header[name] = nil
-			for values := in.Uint(4); values > 0 && !in.Short; values-- {
-				r.header[name] = append(r.header[name], in.Text(4))
-			}
+	in := reader{rest: data}
+	version := in.number(format)
+	r := response{status: in.number(999), tooLarge: len(in.rest) == 0, header: http.Header{}}
+	for !r.tooLarge {
+		values := in.number(len(in.rest)) - 1
+		if values < 0 {
+			break
+		}
+		name := in.text()
+		r.header[name] = nil
+		for range values {
+			r.header[name] = append(r.header[name], in.text())
 		}
 	}
-	if in.Short || r.status < http.StatusOK || r.status > 999 {
+	if r.body = in.rest; in.damaged || version != format || r.status < http.StatusOK {
 		return response{}, errors.New("it is damaged")
 	}
-	r.body = data[len(data)-len(in.Rest):]
 	return r, nil
+}
+
+// reader takes fields off the front of data. Once it has met damage it returns zeros.
+type reader struct {
+	rest    []byte
+	damaged bool
+}
+
+func (r *reader) number(limit int) int {
+	n, size := binary.Uvarint(r.rest)
+	if size <= 0 || n > uint64(limit) {
+		*r = reader{damaged: true}
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return int(n)
+}
+
+func (r *reader) text() string {
+	n := r.number(len(r.rest))
+	if n > len(r.rest) {
+		*r = reader{damaged: true}
+		return ""
+	}
+	text := string(r.rest[:n])
+	r.rest = r.rest[n:]
+	return text
 }
