@@ -23,53 +23,48 @@ var (
 // that was asked for and the Limit that was in the way.
 type BoundError = bounds.Error
 
-// Count is the result of a take or an add.
-type Count struct {
-	// Value is the number just after this call. For a replay it is the present number.
-	Value int64
-	// Replayed says that an earlier call with the same [OpID] made the change.
-	Replayed bool
-}
-
 // Take subtracts a positive amount from the whole number at a dotted path, unless that
 // would leave less than 0 or the [Floor]; it then fails with [ErrInsufficient]. A missing
-// field counts as 0. [OpID] and [Fenced] apply.
-func (c *Collection) Take(ctx context.Context, id any, field string, amount int64, opts ...Option) (Count, error) {
-	r, err := c.request(id, withOpID|withFloor, opts)
+// field counts as 0. [OpID], [Returning] and [Fenced] apply.
+func (c *Collection) Take(ctx context.Context, id any, field string, amount int64, opts ...Option) (Result, error) {
+	r, err := c.request(id, withOpID|withReturning|withFloor, opts)
 	if err != nil {
-		return Count{}, err
+		return Result{}, err
 	}
 	step, err := bounds.Take(amount, r.floor)
 	if err != nil {
-		return Count{}, c.named(r.id, err)
+		return Result{}, c.named(r.id, err)
 	}
-	return c.step(ctx, r, field, step, true)
+	return c.step(ctx, r, field, step)
 }
 
 // Add is the reverse of [Collection.Take]. Past the [Ceiling] it fails with [ErrOverLimit].
-func (c *Collection) Add(ctx context.Context, id any, field string, amount int64, opts ...Option) (Count, error) {
-	r, err := c.request(id, withOpID|withCeiling, opts)
+func (c *Collection) Add(ctx context.Context, id any, field string, amount int64, opts ...Option) (Result, error) {
+	r, err := c.request(id, withOpID|withReturning|withCeiling, opts)
 	if err != nil {
-		return Count{}, err
+		return Result{}, err
 	}
 	step, err := bounds.Add(amount, r.ceiling)
 	if err != nil {
-		return Count{}, c.named(r.id, err)
+		return Result{}, c.named(r.id, err)
 	}
-	return c.step(ctx, r, field, step, true)
+	return c.step(ctx, r, field, step)
 }
 
-// step runs a take or an add. Unless counts is set, the result has no Value.
-func (c *Collection) step(ctx context.Context, r *request, field string, step bounds.Step, counts bool) (Count, error) {
+// step runs a take or an add.
+func (c *Collection) step(ctx context.Context, r *request, field string, step bounds.Step) (Result, error) {
 	kind := "add"
 	if step.Delta < 0 {
 		kind = "take"
 	}
-	g := &guarded[numberCall]{call: numberCall{step: step}, op: r.operation(max(step.Delta, -step.Delta), kind, field), counts: counts}
+	g := &guarded[numberCall]{call: numberCall{step: step}, op: r.operation(max(step.Delta, -step.Delta), kind, field), counts: r.returning != nil}
 	if _, err := guard(ctx, c, &c.numbers, numberRule{}, r, field, g); err != nil {
-		return Count{}, err
+		return Result{}, err
 	}
-	return Count{Value: g.call.value, Replayed: g.replayed}, nil
+	if g.counts {
+		*r.returning = g.call.value
+	}
+	return Result{g.changed, g.replayed}, nil
 }
 
 type numberCall struct {

@@ -40,10 +40,11 @@ func TestNoCountIsLost(t *testing.T) {
 		var seen sync.Map
 		together(16, func(i int) {
 			for range 5 {
-				count, err := caller(i).Add(t.Context(), 1, "likes", 1)
+				var count int64
+				_, err := caller(i).Add(t.Context(), 1, "likes", 1, Returning(&count))
 				assert.NoError(t, err)
-				_, twice := seen.LoadOrStore(count.Value, true)
-				assert.False(t, twice, "two callers were told %d", count.Value)
+				_, twice := seen.LoadOrStore(count, true)
+				assert.False(t, twice, "two callers were told %d", count)
 				_, _, err = Update(t.Context(), caller(i), 1, func(d *struct{ Views int }) error { d.Views++; return nil })
 				assert.NoError(t, err)
 			}

@@ -31,9 +31,10 @@ const (
 	withFloor
 	withCeiling
 	withFence
+	withReturning
 )
 
-var optionNames = map[optionSet]string{withOpID: "OpID", withFloor: "Floor", withCeiling: "Ceiling", withFence: "Fenced"}
+var optionNames = map[optionSet]string{withOpID: "OpID", withFloor: "Floor", withCeiling: "Ceiling", withFence: "Fenced", withReturning: "Returning"}
 
 // request is a document and the options of a call on it.
 type request struct {
@@ -42,6 +43,7 @@ type request struct {
 	opID           string
 	floor, ceiling int64
 	fence          fence
+	returning      *int64
 }
 
 // OpID names a guarded update, so that repeating it changes nothing and reports a replay.
@@ -58,6 +60,12 @@ func Floor(n int64) Option { return func(r *request) { r.floor, r.given = n, r.g
 
 // Ceiling is the most that an add may reach. The default is the largest int64.
 func Ceiling(n int64) Option { return func(r *request) { r.ceiling, r.given = n, r.given|withCeiling } }
+
+// Returning has a take or an add that succeeds leave the number just after it in *value.
+// For a replay that is the present number. It makes the write dearer for the server.
+func Returning(value *int64) Option {
+	return func(r *request) { r.returning, r.given = value, r.given|withReturning }
+}
 
 func parseOptions(allowed optionSet, opts []Option) (*request, error) {
 	r := &request{ceiling: math.MaxInt64}

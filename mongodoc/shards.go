@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
+	"time"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,8 +27,9 @@ const (
 	MaxShardValue = math.MaxInt64 / MaxShards
 
 	shardField = "value"
-	// layoutShard is the index of the document that keeps the number of homes.
+	// layoutShard is the index of the document that hands out seats and keeps the number of homes.
 	layoutShard = -1
+	seatTerm    = 10 * time.Second
 )
 
 // shardSet is a number split over the documents {_id: {<kind>: name, shard: i}, value: n}.
@@ -37,8 +39,8 @@ type shardSet struct {
 	count      int
 	// homes is the count with which an operation id was first used, or 0 until it is read.
 	homes atomic.Int64
-	// Concurrent calls use the same shard, so that they share writes.
-	calls, current atomic.Int64
+	// seat picks the shard for calls without an operation id, and drawn is when it was drawn.
+	seat, drawn atomic.Int64
 }
 
 func (s *shardSet) open(c *Collection, kind, name string, count int) error {
@@ -49,6 +51,9 @@ func (s *shardSet) open(c *Collection, kind, name string, count int) error {
 		return invalid("%s %q: the number of shards is %d, and must be 1 to %d", kind, name, count, MaxShards)
 	}
 	s.c, s.kind, s.name, s.count = c, kind, name, count
+	// A handle that lives for one request never draws.
+	s.seat.Store(rand.Int64())
+	s.drawn.Store(time.Now().Add(-seatTerm + 50*time.Millisecond).UnixNano())
 	return nil
 }
 
@@ -69,46 +74,56 @@ func (s *shardSet) id(shard int) docID {
 // on returns the request for one shard.
 func (s *shardSet) on(shard int, opID string) *request { return &request{id: s.id(shard), opID: opID} }
 
-// enter counts a call until it leaves. Each spell of calls draws a new shard.
-func (s *shardSet) enter() (leave func()) {
-	if s.calls.Add(1) == 1 {
-		s.current.Store(rand.Int64())
-	}
-	return func() { s.calls.Add(-1) }
-}
-
 // choose returns the shard for a call. Without an operation id it is one of candidates, or
 // any if there are none.
+//
+// A process keeps to one shard, so that its calls share writes. Processes draw consecutive
+// seats, and draw again now and then, so that those at work have different shards.
 func (s *shardSet) choose(ctx context.Context, opID string, candidates []int) (int, error) {
-	switch {
-	case opID != "":
+	if opID != "" {
 		return s.home(ctx, opID)
-	case len(candidates) > 0:
-		return candidates[s.current.Load()%int64(len(candidates))], nil
-	default:
-		return int(s.current.Load() % int64(s.count)), nil
 	}
+	if now, drawn := time.Now().UnixNano(), s.drawn.Load(); max(now-drawn, drawn-now) >= int64(seatTerm) && s.drawn.CompareAndSwap(drawn, now) {
+		seat, err := s.layout(ctx, "seats", doc("$inc", doc("seats", 1)))
+		if err != nil {
+			return 0, err
+		}
+		s.seat.Store(seat)
+	}
+	if len(candidates) > 0 {
+		return candidates[s.seat.Load()%int64(len(candidates))], nil
+	}
+	return int(s.seat.Load() % int64(s.count)), nil
 }
 
 // home returns the shard that remembers an operation. It rests on a stored count, so that
 // a repeat finds it even after the number of shards has changed.
 func (s *shardSet) home(ctx context.Context, opID string) (int, error) {
 	if s.homes.Load() == 0 {
-		ctx, cancel := s.c.bounded(mongo.NewSessionContext(ctx, nil)) // the cache outlives a transaction
-		defer cancel()
-		raw, err := s.c.coll.FindOneAndUpdate(ctx, doc("_id", s.id(layoutShard).value), doc("$setOnInsert", doc("homes", s.count)),
-			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
+		homes, err := s.layout(ctx, "homes", bson.A{doc("$set", doc("homes", doc("$ifNull", bson.A{"$homes", s.count})))})
 		if err != nil {
-			return 0, s.named(readError(ctx, err))
+			return 0, err
 		}
-		homes, _ := wholeNumber(raw.Lookup("homes"))
-		if homes < 1 || homes > MaxShards {
-			return 0, s.named(wrongType("homes", raw.Lookup("homes"), "a number of shards"))
-		}
-		s.homes.Store(homes)
+		s.homes.Store(min(homes, MaxShards))
 	}
 	key := (&request{opID: opID}).operation(0).key
 	return int(binary.BigEndian.Uint64(key[:]) % uint64(s.homes.Load())), nil
+}
+
+// layout updates the layout document, outside any transaction, and returns a field of it.
+func (s *shardSet) layout(ctx context.Context, field string, update any) (int64, error) {
+	ctx, cancel := s.c.bounded(mongo.NewSessionContext(ctx, nil))
+	defer cancel()
+	raw, err := s.c.coll.FindOneAndUpdate(ctx, doc("_id", s.id(layoutShard).value), update,
+		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
+	if err != nil {
+		return 0, s.named(readError(ctx, err))
+	}
+	n, _ := wholeNumber(raw.Lookup(field))
+	if n < 1 {
+		return 0, s.named(wrongType(field, raw.Lookup(field), "a positive number"))
+	}
+	return n, nil
 }
 
 // add changes a shard, and creates it if need be.
@@ -117,14 +132,14 @@ func (s *shardSet) add(ctx context.Context, shard int, opID string, delta int64)
 	if delta < 0 {
 		step.Limit = -MaxShardValue
 	}
-	count, err := s.c.step(ctx, s.on(shard, opID), shardField, step, false)
+	result, err := s.c.step(ctx, s.on(shard, opID), shardField, step)
 	if errors.Is(err, turnlock.ErrNotFound) {
 		if err = s.deposit(ctx, map[int]int64{shard: 0}); err != nil {
 			return Result{}, err
 		}
-		count, err = s.c.step(ctx, s.on(shard, opID), shardField, step, false)
+		return s.c.step(ctx, s.on(shard, opID), shardField, step)
 	}
-	return Result{Changed: err == nil, Replayed: count.Replayed}, err
+	return result, err
 }
 
 // deposit adds to shards, creating them as needed. Outside a transaction the amounts must be 0.
@@ -202,7 +217,6 @@ func (k *Counter) Add(ctx context.Context, delta int64, opts ...Option) (Result,
 	if delta == 0 || delta > MaxShardValue || delta < -MaxShardValue {
 		return Result{}, invalid("the change is %d, and must be between ±%d and not 0", delta, MaxShardValue)
 	}
-	defer k.set.enter()()
 	shard, err := k.set.choose(ctx, r.opID, nil)
 	if err != nil {
 		return Result{}, err

@@ -30,7 +30,7 @@ type Stock struct {
 	// a restock and a take pass each other.
 	snapshot *mongo.Collection
 	tallies  combine.Queue[*tally]
-	// stocked has the shards that were not empty at the last tally.
+	// stocked has the shards that had enough for the last take that ran short.
 	stocked atomic.Pointer[[]int]
 	// moving admits one transaction at a time, since two would conflict.
 	moving *semaphore.Weighted
@@ -62,7 +62,6 @@ func (s *Stock) Value(ctx context.Context) (int64, error) {
 
 // Add puts a positive number of units into stock, all at once. [OpID] applies.
 func (s *Stock) Add(ctx context.Context, amount int64, opts ...Option) (Result, error) {
-	defer s.set.enter()()
 	opID, shard, err := s.begin(ctx, amount, opts, nil)
 	if err != nil {
 		return Result{}, err
@@ -90,7 +89,6 @@ func (s *Stock) Add(ctx context.Context, amount int64, opts ...Option) (Result, 
 // Take removes a positive number of units, all or none. If there are too few it fails with
 // a [*BoundError] whose Value is the whole stock. [OpID] applies.
 func (s *Stock) Take(ctx context.Context, amount int64, opts ...Option) (Result, error) {
-	defer s.set.enter()()
 	opID, shard, err := s.begin(ctx, amount, opts, *s.stocked.Load())
 	if err != nil {
 		return Result{}, err
@@ -143,7 +141,6 @@ func (s *Stock) tally(ctx context.Context) (tally, error) {
 		for _, call := range b.Calls {
 			*call = t
 		}
-		s.stocked.Store(new(t.holding(1)))
 		return err
 	})
 	if err != nil {
@@ -162,7 +159,7 @@ func (t tally) holding(amount int64) []int {
 // move shifts units between shards, within a transaction.
 func (s *Stock) move(ctx context.Context, from, to map[int]int64) error {
 	for _, shard := range slices.Sorted(maps.Keys(from)) {
-		if _, err := s.set.c.step(ctx, s.set.on(shard, ""), shardField, bounds.Step{Delta: -from[shard]}, false); err != nil {
+		if _, err := s.set.c.step(ctx, s.set.on(shard, ""), shardField, bounds.Step{Delta: -from[shard]}); err != nil {
 			return err
 		}
 	}
@@ -181,8 +178,8 @@ type taking struct {
 
 // take tries the call's shard, and reports whether that had too little.
 func (t *taking) take(ctx context.Context) (short bool, err error) {
-	count, err := t.set.c.step(ctx, t.set.on(t.shard, t.opID), shardField, bounds.Step{Delta: -t.amount}, false)
-	t.replayed = count.Replayed
+	result, err := t.set.c.step(ctx, t.set.on(t.shard, t.opID), shardField, bounds.Step{Delta: -t.amount})
+	t.replayed = result.Replayed
 	return errors.Is(err, ErrInsufficient) || errors.Is(err, turnlock.ErrNotFound), err
 }
 
@@ -198,7 +195,9 @@ func (t *taking) attempt(ctx context.Context, b *combine.Batch[*taking]) error {
 	if b.Retries > 2 {
 		again = combine.ErrLater
 	}
-	switch enough := now.holding(t.amount); {
+	enough := now.holding(t.amount)
+	t.stocked.Store(new(slices.Sorted(slices.Values(enough))))
+	switch {
 	case now.total < t.amount:
 		if t.opID != "" { // a duplicate of this call may just have taken the last units
 			if short, err := t.take(ctx); !short {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -164,6 +165,8 @@ func (q *Queue[C]) drive(key string, l *lane[C], last error) {
 		last = b.members[0].attempt(ctx, b)
 		if !q.settle(l, b, last) {
 			last = nil
+			// Callers that come straight back make the next write, instead of the one after it.
+			runtime.Gosched()
 		}
 	}
 }
@@ -342,7 +345,7 @@ func (p *pacer) after(err error) time.Duration {
 	}
 	if p.delays == nil {
 		p.delays = &backoff.ExponentialBackOff{
-			InitialInterval: 2 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.9, MaxInterval: 64 * time.Millisecond,
+			InitialInterval: 4 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.9, MaxInterval: 128 * time.Millisecond,
 		}
 	}
 	return p.delays.NextBackOff()
