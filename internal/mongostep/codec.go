@@ -2,8 +2,10 @@ package mongostep
 
 import (
 	"fmt"
+	"iter"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/turnlock/turnlock/store"
 )
@@ -51,16 +53,88 @@ func Decode(raw bson.Raw) store.Result {
 	if version, _ := raw.Lookup("v").AsInt64OK(); version > store.Format {
 		return store.Result{Err: store.NewerFormat(int(version))}
 	}
-	var r Record
-	if err := bson.Unmarshal(raw, &r); err != nil {
-		return store.Result{Err: fmt.Errorf("%w: a record is damaged: %w", store.ErrRefused, err)}
+	var d decoder
+	var s store.Snapshot
+	for name, v := range d.fields(raw) {
+		switch string(name) {
+		case "r":
+			s.Revision = d.number(v)
+		case "at":
+			s.Time = d.number(v)
+		case "e":
+			for _, e := range d.fields(v.Data) {
+				s.Entries = append(s.Entries, d.entry(e.Data))
+			}
+		case "val":
+			if v.Type != bsoncore.TypeNull {
+				s.Value = new(store.Value)
+				d.check(bson.Unmarshal(v.Data, (*value)(s.Value)) == nil)
+			}
+		}
 	}
-	s := store.Snapshot{Time: r.At, Record: store.Record{Revision: r.Revision, Value: (*store.Value)(r.Value)}}
-	s.Entries = make([]store.Entry, len(r.Entries))
-	for i, e := range r.Entries {
-		s.Entries[i] = store.Entry(e)
+	if d.damaged {
+		return store.Result{Err: fmt.Errorf("%w: a record is damaged", store.ErrRefused)}
 	}
 	return store.Result{Snapshot: s}
+}
+
+// decoder reads entries without reflection, which would cost a polling waiter more than
+// all else that it does.
+type decoder struct{ damaged bool }
+
+func (d *decoder) check(ok bool) { d.damaged = d.damaged || !ok }
+
+// fields yields the elements of a document or an array.
+func (d *decoder) fields(doc []byte) iter.Seq2[[]byte, bsoncore.Value] {
+	return func(yield func([]byte, bsoncore.Value) bool) {
+		size, rest, ok := bsoncore.ReadLength(doc)
+		ok = ok && int(size) == len(doc)
+		for ok && len(rest) > 1 {
+			var field bsoncore.Element
+			if field, rest, ok = bsoncore.ReadElement(rest); ok && !yield(field.KeyBytes(), field.Value()) {
+				return
+			}
+		}
+		d.check(ok)
+	}
+}
+
+func (d *decoder) number(v bsoncore.Value) int64 {
+	n, ok := v.AsInt64OK()
+	d.check(ok)
+	return n
+}
+
+func (d *decoder) text(v bsoncore.Value) string {
+	s, ok := v.StringValueOK()
+	d.check(ok)
+	return s
+}
+
+func (d *decoder) entry(doc []byte) (e store.Entry) {
+	for name, v := range d.fields(doc) {
+		switch string(name) {
+		case "i":
+			e.ID = d.text(v)
+		case "t":
+			e.Ticket = d.number(v)
+		case "m":
+			e.Seats = uint32(d.number(v))
+		case "w":
+			e.Weight = d.number(v)
+		case "c":
+			e.Capacity = d.number(v)
+		case "x":
+			e.Expires = d.number(v)
+		case "f":
+			e.Frozen, _ = v.BooleanOK()
+		case "o":
+			e.Owner = d.text(v)
+		case "s":
+			e.Since = d.number(v)
+		}
+	}
+	return e
 }
 
 // Change is a store.Change as [Expression] reads it. Durations are in microseconds.

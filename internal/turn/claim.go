@@ -33,7 +33,14 @@ type Env struct {
 	// Keys is the number of keys in use, which spaces out holders' polls.
 	Keys int
 
-	serial uint64
+	serial   uint64
+	quickest time.Duration // about the shortest round trip of recent writes
+}
+
+func (env *Env) sawWrite(rtt time.Duration) {
+	if env.quickest += env.quickest / 16; env.quickest == 0 || rtt < env.quickest {
+		env.quickest = rtt
+	}
 }
 
 func (env *Env) next() uint64 {

@@ -124,6 +124,9 @@ func (k *Key) admit(e *entry, now Time) (granted bool) {
 	if !e.fits {
 		e.fits = true
 		k.gatherEnd = now + min(max(8*k.rtt, linger), 2*settle)
+		if k.sendAt != Never {
+			k.sendBy(now + linger) // those behind may now be waiting for that news
+		}
 	}
 	// With little trust left a renewal is overdue. Its answer comes back here.
 	if e.frozen || e.trust-now < min(e.spec.TTL, store.WaiterTTL)/3 {

@@ -132,11 +132,22 @@ func (k *Key) Release(c *Claim, put *store.Put, forget bool, now Time) *Ask {
 	switch {
 	case e.wanted():
 		return nil
-	case handedOn && e.skippable() && !k.env.Guarded:
+	case !e.skippable() || k.env.Guarded:
+	case handedOn:
 		k.sendAt = min(sendAt, now+linger)
+		return nil
+	case k.waitsBehind(e):
+		k.sendAt = min(sendAt, now+settle)
 		return nil
 	}
 	return e.ask(put)
+}
+
+// waitsBehind reports whether the next in line after e is a waiter of ours. Nobody else
+// can then gain by hearing that e has left.
+func (k *Key) waitsBehind(e *entry) bool {
+	i := slices.Index(k.ours, e) + 1
+	return i > 0 && i < len(k.ours) && k.ours[i] != nil && k.ours[i].wanted() && !k.ours[i].fits
 }
 
 // Put writes an unfinished value for a holder, and keeps it alive with the lease.

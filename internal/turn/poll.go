@@ -20,14 +20,14 @@ const (
 	keyPoll    = time.Millisecond
 )
 
-// poller paces a key's reads by how far back it stands and how fast the queue moves.
+// poller paces a key's reads by how far back it stands and how long it has waited.
 type poller struct {
 	sent   Time // when the read in flight left, or zero
 	looked Time // when we last had news
-	moved  Time // when the number of turns ahead last changed
-	turns  int
-	pace   time.Duration // of one turn
 	failed bool
+
+	joined, moved Time // when the number of turns ahead last rose, and last changed
+	first, turns  int  // that number then, and now
 }
 
 func (p *poller) reading() bool { return p.sent != 0 }
@@ -36,25 +36,27 @@ func (p *poller) silent(now Time, limit time.Duration) bool {
 	return p.failed || p.reading() && p.sent >= p.looked && now-p.sent > limit
 }
 
-func (p *poller) saw(turns int, rtt time.Duration, now Time) {
-	switch {
-	case turns < p.turns:
-		p.pace, p.moved = (now-p.looked)/time.Duration(p.turns-turns), now
-	case turns > p.turns:
-		p.pace, p.moved = rtt, now
+func (p *poller) saw(turns int, now Time) {
+	if turns > p.turns {
+		p.first, p.joined = turns, now
+	}
+	if turns != p.turns {
+		p.moved = now
 	}
 	p.turns, p.looked, p.failed = turns, now, false
 }
 
-// interval is half the expected wait for all turns but the last, plus an eighth of
-// the time for which nothing has moved.
-func (p *poller) interval() time.Duration {
-	still, further := p.looked-p.moved, time.Duration(max(p.turns-1, 0))
-	wait := max(p.pace, still/4)*further/2 + still/8
-	return min(max(wait, minPoll), turnPoll*(further+1), maxPoll)
+// interval is the least time that all turns but the last can take, plus a fraction of
+// the wait so far. Going by the queue's pace instead would feed on itself: one waiter
+// who oversleeps slows the pace, and everyone behind it then oversleeps by more.
+func (p *poller) interval(write time.Duration) time.Duration {
+	further := time.Duration(max(p.turns-1, 0))
+	wait := write*further + (p.looked-p.joined)/16*further/time.Duration(max(p.first, 1)) + (p.looked-p.moved)/8
+	return min(max(wait, write/4, minPoll), turnPoll*(further+1), maxPoll)
 }
 
-// turnsAhead counts the groups of holders that come before our first waiting entry.
+// turnsAhead counts the writes that must come before our first waiting entry is granted:
+// one for each group of holders, except those that a client hands on by itself.
 func (k *Key) turnsAhead(s store.Snapshot) int {
 	var load store.Load
 	f := finder{k: k}
@@ -62,7 +64,9 @@ func (k *Key) turnsAhead(s store.Snapshot) int {
 	for i := range s.Entries {
 		se := &s.Entries[i]
 		if !load.Add(se.Weight, se.Capacity) {
-			turns++
+			if k.env.Guarded || i == 0 || se.Client() != s.Entries[i-1].Client() || turns == 0 && se.Client() == k.env.Client {
+				turns++
+			}
 			load = store.Load{}
 			load.Add(se.Weight, se.Capacity)
 		}
@@ -81,7 +85,7 @@ func (k *Key) readAt(waiting bool) Time {
 	case waiting && (k.env.Pushing || p.failed):
 		return p.looked + hintPoll
 	case waiting:
-		return p.looked + p.interval()
+		return p.looked + p.interval(k.env.quickest)
 	}
 	every := max(holderPoll, time.Duration(k.env.Keys)*keyPoll)
 	at := p.looked + every

@@ -16,6 +16,7 @@ func (k *Key) Applied(s store.Snapshot, now Time) {
 	k.Expire(now)
 	sent := k.sent
 	k.sent, k.rtt = 0, now-sent
+	k.env.sawWrite(k.rtt)
 	k.offset = time.Duration(s.Time)*time.Microsecond - now
 	failures, failingSince := k.failures, k.failingSince
 	k.failures, k.retryAt, k.lastErr = 0, 0, nil
@@ -36,7 +37,7 @@ func (k *Key) Applied(s store.Snapshot, now Time) {
 		s = k.snap
 	}
 	k.adopt(s, now)
-	k.poll.saw(k.turnsAhead(s), k.rtt, now)
+	k.poll.saw(k.turnsAhead(s), now)
 	k.refuseTries(now)
 	if slow {
 		// Such answers never leave enough trust for a grant.
@@ -185,10 +186,10 @@ func (k *Key) Observe(s store.Snapshot, now Time) {
 	case newer && !s.Tentative:
 		k.observed = true
 		k.adopt(s, now)
-		k.poll.saw(k.turnsAhead(s), k.rtt, now)
+		k.poll.saw(k.turnsAhead(s), now)
 	case newer:
 		turns := k.turnsAhead(s)
-		k.poll.saw(turns, k.rtt, now)
+		k.poll.saw(turns, now)
 		if turns == 0 && k.blocked() || s.Finished() || k.threatens(s) {
 			k.sendBy(now)
 		}
