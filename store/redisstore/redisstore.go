@@ -169,7 +169,7 @@ func classify(err error) error {
 	if !errors.As(err, &reply) {
 		return err
 	}
-	for _, mark := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "WRONGTYPE", "ACL failure", "MOVED", "ERR unknown command", "ERR DB index", "ERR AUTH"} {
+	for _, mark := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "WRONGTYPE", "ACL failure", "executing the script can't", "MOVED", "ERR unknown command", "ERR DB index", "ERR AUTH"} {
 		if strings.Contains(reply.Error(), mark) {
 			return fmt.Errorf("%w: %w", store.ErrRefused, err)
 		}

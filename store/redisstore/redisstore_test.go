@@ -74,12 +74,14 @@ func TestFullCacheEvictsNoLockOrValue(t *testing.T) {
 	}, "--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru")
 }
 
-func TestServerOutOfMemoryGrantsNothingAndStillReleases(t *testing.T) {
+func TestServerOutOfMemoryKeepsLocksWorkingAndRefusesNewValues(t *testing.T) {
 	onOwnServer(t, func(t *testing.T, server *testserver.Server, admin *redis.Client) {
 		c := openClient(t, server.URL)
 		held := lock(t, c, "name")
 		require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
-		_, err := c.TryLock(t.Context(), "other")
+		require.NoError(t, held.Downgrade(t.Context()))
+		require.NoError(t, lock(t, c, "other").Unlock(t.Context()))
+		_, _, err := c.Claim(t.Context(), "value", turnlock.Mark{Retain: time.Hour}, turnlock.NoWait())
 		require.ErrorIs(t, err, turnlock.ErrUnavailable)
 		require.ErrorContains(t, err, "OOM")
 		require.NoError(t, held.Unlock(t.Context()))

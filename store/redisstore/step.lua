@@ -19,8 +19,8 @@ local stored = call('HMGET', hash, unpack(args, 1, count + 1))
 local base = stored[count + 1] and read('<d', stored[count + 1]) + 1 or 0
 if base < now then base = now end
 
-local reply, highest, set, sets, idle, idles, wakes = {now, base}, base, {false, false}, 0, {false}, 0, nil
-local parts, none = {false, false, false, false}, {}
+local reply, highest, set, sets, idle, idles, wakes = {now, base}, base, {false, false, false, false}, 0, {false}, 0, nil
+local parts, none, marked = {false, false, false, false}, {}, false
 
 for i = 1, count do
   local old, new, kind, more, ttl, text = stored[i], nil, nil, nil, nil, nil
@@ -131,7 +131,7 @@ for i = 1, count do
         if not fits then
           if ttl > WAITER_TTL then ttl = WAITER_TTL end
         elseif markTTL > 0 and not value then
-          valueTime, value = pack('<d', now + markTTL), mark
+          valueTime, value, marked = pack('<d', now + markTTL), mark, true
         end
         n, bytes, used, sum = n + 1, bytes + size, used + 1, sum + weight
         parts[used] = pack('<dddc0', now + ttl, ticket, now, text)
@@ -172,9 +172,16 @@ for i = 1, count do
   if new then set[sets + 1], set[sets + 2], sets = args[i], new, sets + 2 end
 end
 
--- Deleting first lets a release through when Redis is out of memory.
+set[sets + 1], set[sets + 2], sets = args[count + 1], pack('<d', highest), sets + 2
 if idles > 0 then call('HDEL', hash, unpack(idle, 1, idles)) end
-call('HSET', hash, args[count + 1], pack('<d', highest), unpack(set, 1, sets))
+local written = redis.pcall('HSET', hash, unpack(set, 1, sets))
+if type(written) == 'table' then
+  -- A full Redis lets a script write once it has deleted. Leases and the results of work
+  -- under way are bounded by the clients, so they go through; a new value is refused.
+  if marked then return written end
+  call('HDEL', hash, '')
+  call('HSET', hash, unpack(set, 1, sets))
+end
 for i = 1, wakes and #wakes or 0 do
   redis.pcall('PUBLISH', wakes[i][1], wakes[i][2]) -- only a hint, so a missing permission is no error
 end
