@@ -5,8 +5,6 @@ import (
 	"math/rand/v2"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"github.com/turnlock/turnlock"
 )
 
 // Key is an _id as printable text. It is the same for the ids that MongoDB holds equal, such
@@ -22,6 +20,7 @@ func (c *Collection) Key(id any) (Key, error) {
 // Draft is a document as it was read, with changes that are not stored yet. It is for the
 // consumer of a queue or a log, which must store how far it has come by the same write as the
 // changes. Package serial is such a consumer. A Draft is for one goroutine and one Save.
+// Concurrent drafts of different documents share their reads and their writes.
 type Draft struct {
 	c          *Collection
 	r          *request
@@ -41,7 +40,7 @@ func (c *Collection) Draft(ctx context.Context, key Key, consumer string) (*Draf
 		return nil, err
 	}
 	r := &request{id: id}
-	raw, err := c.find(ctx, c.latest, id, nil)
+	raw, err := c.readDraft(ctx, id)
 	if err == nil {
 		err = c.admit(r, raw)
 	}
@@ -78,18 +77,15 @@ func Edit[T any](d *Draft, fn func(*T) error) error {
 
 // Save stores the changes and the checkpoint in one write. It returns [turnlock.ErrConflict]
 // if the document's data or this consumer's checkpoint has been written since the read, or
-// the document is gone. After that, or an unknown outcome, start again with a new Draft.
+// [turnlock.ErrUnknownOutcome] if it can't tell. After either, start again with a new Draft.
 func (d *Draft) Save(ctx context.Context, checkpoint []byte) error {
 	// The stamp makes each Save a real write, and tells equal checkpoints apart.
-	mine := bson.D{{Key: "stamp", Value: rand.Int64()}, {Key: "at", Value: bson.Binary{Data: checkpoint}}}
+	stamp := rand.Int64()
+	mine := bson.D{{Key: "stamp", Value: stamp}, {Key: "at", Value: bson.Binary{Data: checkpoint}}}
 	update, err := d.c.diff(d.read, d.next, bson.E{Key: d.path, Value: mine})
 	if err != nil {
 		return d.c.named(d.r.id, err)
 	}
 	filter := append(d.c.unchanged(d.r.id, d.read), still(d.path+".stamp", d.stored.Lookup("stamp")))
-	matched, err := d.c.updateOne(ctx, d.c.admitted(d.r, filter), update)
-	if err == nil && !matched {
-		err = turnlock.ErrConflict
-	}
-	return d.c.named(d.r.id, err)
+	return d.c.named(d.r.id, d.write(ctx, d.c.admitted(d.r, filter), update, stamp))
 }

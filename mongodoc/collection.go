@@ -65,6 +65,7 @@ type Collection struct {
 	states  combine.Queue[*guarded[stateCall]]
 	sets    combine.Queue[*guarded[setCall]]
 	quotas  combine.Queue[*guarded[quotaCall]]
+	drafts  combine.Queue[*draftCall]
 	hints   hints
 }
 

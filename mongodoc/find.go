@@ -9,15 +9,18 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
-// findByID returns one field of the documents that have these ids and match also, by the keys
-// of their ids. Each has the server's time for [Collection.timeOfRead].
+// findByID returns the documents that have these ids and match also, by the keys of their ids.
+// Given a path, each has only that field, and the server's time for [Collection.timeOfRead].
 func (c *Collection) findByID(ctx context.Context, from *mongo.Collection, ids []bson.RawValue, also bson.D, path string) (map[string]bson.Raw, error) {
 	filter := doc("_id", doc("$in", ids))
 	if len(ids) == 1 {
 		filter = docID{value: ids[0]}.filter()
 	}
-	cursor, err := from.Find(ctx, append(filter, also...), options.Find().SetBatchSize(int32(len(ids)+1)).
-		SetProjection(bson.D{{Key: path, Value: 1}, {Key: c.book("now"), Value: "$$NOW"}}))
+	opts := options.Find().SetBatchSize(int32(len(ids) + 1))
+	if path != "" {
+		opts.SetProjection(bson.D{{Key: path, Value: 1}, {Key: c.book("now"), Value: "$$NOW"}})
+	}
+	cursor, err := from.Find(ctx, append(filter, also...), opts)
 	var docs []bson.Raw
 	if err == nil {
 		err = cursor.All(ctx, &docs)

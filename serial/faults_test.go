@@ -31,6 +31,7 @@ func TestAWorkerDiesBeforeItsWriteWhichArrivesLate(t *testing.T) {
 	late := toMongo.HoldNext(writing)
 	s.work(doomed, appendTask, shortLived)
 	receive(t, late.Caught)
+	toMongo.Cut()
 	toRedis.Cut()
 
 	// The successor changes no data, so only the position can stop the late write.
@@ -50,6 +51,7 @@ func TestAWorkerDiesBeforeItsWrite(t *testing.T) {
 	lost := toMongo.HoldNext(writing)
 	s.work(doomed, appendTask, shortLived)
 	receive(t, lost.Caught)
+	toMongo.Cut()
 	toRedis.Cut()
 
 	s.work(q, appendTask, serial.WorkOptions{})
@@ -81,6 +83,7 @@ func TestAWorkerDiesBetweenItsWriteAndItsAcknowledgement(t *testing.T) {
 		return appendTask(ctx, doc, n)
 	}, opts)
 	receive(t, written)
+	toMongo.Cut()
 	toRedis.Cut()
 
 	// On a slow machine the first batch may have ended early, so the successor decides alike.

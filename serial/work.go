@@ -23,7 +23,7 @@ import (
 // The defaults of [WorkOptions].
 const (
 	DefaultAttempts = 5
-	DefaultParallel = 32
+	DefaultParallel = 128
 	DefaultTimeout  = 30 * time.Second
 	DefaultTTL      = 10 * time.Second
 )
