@@ -3,6 +3,7 @@ package serial_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -209,4 +210,22 @@ func TestRedisGoesBackToOlderData(t *testing.T) {
 	letters := s.deadLetters(q)
 	require.Len(t, letters, 1)
 	assert.Contains(t, letters[0].Reason, "may have been applied")
+}
+
+func TestAQueueThatFillsRedisStillDrains(t *testing.T) {
+	t.Parallel()
+	s := newSiteOn(t, testserver.Start(t, testserver.Redis("--maxmemory-policy", "volatile-lru")), serial.Options{}, "a")
+	q, client := s.open(), s.client(s.redis.Addr)
+	s.submit(q, "a", 1, 2, 3)
+	require.NoError(t, client.ConfigSet(s.ctx, "maxmemory", "1").Err())
+	assert.ErrorIs(t, q.Submit(s.ctx, "a", 4), serial.ErrFull)
+	s.work(q, appendTask, serial.WorkOptions{})
+	s.await(q, serial.Stats{})
+	assert.Equal(t, []int{1, 2, 3}, s.log("a"))
+
+	keys, err := client.Keys(s.ctx, "*").Result()
+	require.NoError(t, err)
+	for _, key := range keys {
+		assert.True(t, strings.HasPrefix(key, "turnlock:{serial:"+s.name+"}:") || key == "turnlock:records", key)
+	}
 }

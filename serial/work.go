@@ -16,8 +16,6 @@ import (
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/mongodoc"
-	"github.com/turnlock/turnlock/store"
-	"github.com/turnlock/turnlock/store/redisstore"
 )
 
 // The defaults of [WorkOptions].
@@ -78,7 +76,7 @@ func Work[D, T, R any](ctx context.Context, q *Queue[T, R], handler Handler[D, T
 	if handler == nil || opts.Attempts < 0 || opts.Parallel < 0 || opts.Timeout < time.Millisecond {
 		return invalid("Work needs a handler, Attempts and Parallel that aren't negative, and a Timeout of at least 1ms")
 	}
-	locks, err := turnlock.New(leaseStore{q.store}, turnlock.Config{Namespace: "serial." + q.name, TTL: opts.TTL})
+	locks, err := turnlock.New(q.store, turnlock.Config{Namespace: "serial." + q.name, TTL: opts.TTL})
 	if err != nil {
 		return err
 	}
@@ -107,15 +105,6 @@ func Work[D, T, R any](ctx context.Context, q *Queue[T, R], handler Handler[D, T
 		return err
 	}
 	return nil
-}
-
-// leaseStore grants leases even when Redis is out of memory, since only workers can give memory
-// back. A batch with an idle key starts by deleting it, and Redis then lets the rest through.
-type leaseStore struct{ *redisstore.Store }
-
-func (s leaseStore) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	results, err := s.Store.Apply(ctx, append(slices.Clip(changes), store.Change{Key: "serial-idle"}))
-	return results[:min(len(results), len(changes))], err
 }
 
 // valuesOf is a context with the values of another.
