@@ -25,6 +25,10 @@ const (
 	// patience is how long a call waits for another's callback before it goes on alone.
 	// That callback may be waiting for this very call.
 	patience = time.Second
+	// lull is how long a busy lane waits for one more call.
+	lull = 50 * time.Microsecond
+	// maxYields ends that wait on a clock that is coarse or stands still.
+	maxYields = 5000
 )
 
 // An Attempt returns one of these, as it is, to be run again. Both say that it wrote nothing.
@@ -165,8 +169,29 @@ func (q *Queue[C]) drive(key string, l *lane[C], last error) {
 		last = b.members[0].attempt(ctx, b)
 		if !q.settle(l, b, last) {
 			last = nil
-			// Callers that come straight back make the next write, instead of the one after it.
-			runtime.Gosched()
+			q.linger(l, len(b.Calls))
+		}
+	}
+}
+
+// linger lets the callers just answered come straight back. Otherwise the first of them
+// takes the next write for itself, and the rest wait for the one after. It yields instead
+// of sleeping, since a timer takes as long as a write.
+func (q *Queue[C]) linger(l *lane[C], answered int) {
+	if answered == 1 {
+		return
+	}
+	waiting := func() int {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return len(l.waiting)
+	}
+	seen := waiting()
+	all, last := min(seen+answered, MaxBatch), time.Now()
+	for yields := 0; seen < all && time.Since(last) < lull && yields < maxYields; yields++ {
+		runtime.Gosched()
+		if now := waiting(); now > seen {
+			seen, last = now, time.Now()
 		}
 	}
 }
