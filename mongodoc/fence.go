@@ -4,13 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/fencing"
 )
 
 // Fenced makes a call under a write lease from any store. The call stamps the lease's
@@ -25,19 +25,7 @@ func Fenced(lease *turnlock.Lease) Option {
 }
 
 // FencedError is a [turnlock.ErrLost] that the document proved: a later holder has been there.
-type FencedError struct {
-	// Name is the lock's name.
-	Name string
-	// Token is the caller's, and Stamped the higher one on the document.
-	Token, Stamped int64
-}
-
-func (e *FencedError) Error() string {
-	return fmt.Sprintf("%v: token %d of %q is behind the document's %d", turnlock.ErrLost, e.Token, e.Name, e.Stamped)
-}
-
-// Unwrap returns [turnlock.ErrLost].
-func (e *FencedError) Unwrap() error { return turnlock.ErrLost }
+type FencedError = fencing.Error
 
 // fence is a lease and the path of its lock's stamp. The zero value fences nothing.
 type fence struct {
@@ -46,16 +34,13 @@ type fence struct {
 }
 
 func (f *fence) open(c *Collection) error {
-	switch {
-	case f.lease == nil:
-		return invalid("the lease is nil")
-	case f.lease.Mode() != turnlock.ModeWrite:
-		return invalid("only a write lease can fence, and that on %q is a %s lease", f.lease.Name(), f.lease.Mode())
+	if err := fencing.Usable(f.lease); err != nil {
+		return fmt.Errorf("mongodoc: %w", err)
 	}
 	// Tokens compare only within one lock, so each has a stamp of its own.
 	sum := sha256.Sum256([]byte(f.lease.Key()))
 	f.path = c.book("fence." + hex.EncodeToString(sum[:8]))
-	return f.ended()
+	return nil
 }
 
 // ended returns the reason why the lease is over, if it is known to be.
@@ -63,11 +48,7 @@ func (f *fence) ended() error {
 	if f.lease == nil {
 		return nil
 	}
-	err := f.lease.Err()
-	if err != nil && !errors.Is(err, turnlock.ErrLost) {
-		return fmt.Errorf("mongodoc: %w: %q: %w", turnlock.ErrLost, f.lease.Name(), err)
-	}
-	return err
+	return fencing.Usable(f.lease)
 }
 
 // check refuses a document that a later holder has stamped.
@@ -75,10 +56,8 @@ func (f *fence) check(raw bson.Raw) error {
 	if f.lease == nil {
 		return nil
 	}
-	if stamped, _ := lookup(raw, f.path).AsInt64OK(); stamped > f.lease.Token() {
-		return &FencedError{Name: f.lease.Name(), Token: f.lease.Token(), Stamped: stamped}
-	}
-	return nil
+	stamped, _ := lookup(raw, f.path).AsInt64OK()
+	return fencing.Check(f.lease, stamped)
 }
 
 // stamp adds the token to an update.

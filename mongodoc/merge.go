@@ -1,14 +1,13 @@
 package mongodoc
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/pairing"
 )
 
 // merge carries a caller's change over to a stored value. before and after are what the
@@ -65,25 +64,13 @@ func mergeItems(path string, stored, before, after []bson.RawValue) (bson.RawVal
 	if len(stored) != len(before) { // a custom encoding, whose items can't be followed
 		stored = before
 	}
-	origins, certain := pairItems(before, after)
-	if !certain {
-		kept := make([]bool, len(before))
-		for _, i := range origins {
-			if i >= 0 {
-				kept[i] = true
-			}
-		}
-		for i := range before {
-			if !kept[i] && hidesFields(stored[i], before[i]) {
-				return bson.RawValue{}, fmt.Errorf("%w: items of %q have fields that the Go type lacks, and it is unclear which item became which; "+
-					"give the items an _id, or their type those fields or an inline map", turnlock.ErrInvalid, path)
-			}
-		}
+	origins, err := pairing.Follow(path, identities(before), identities(after), func(i int) bool { return hidesFields(stored[i], before[i]) })
+	if err != nil {
+		return bson.RawValue{}, err
 	}
 	var out []byte
 	for j, item := range after {
 		if i := origins[j]; i >= 0 {
-			var err error
 			if item, err = merge(path, stored[i], before[i], item); err != nil {
 				return bson.RawValue{}, err
 			}
@@ -91,46 +78,6 @@ func mergeItems(path string, stored, before, after []bson.RawValue) (bson.RawVal
 		out = appendElement(out, strconv.Itoa(j), item)
 	}
 	return sealed(bson.TypeArray, out), nil
-}
-
-// pairItems returns, for each item of after, the index that it had in before, or -1. Items
-// are followed by their _id, else by being unchanged, else by their place if none has moved.
-// certain is false if an item without an origin may be an edit of one that is gone.
-func pairItems(before, after []bson.RawValue) (origins []int, certain bool) {
-	names := make([]string, len(before))
-	for i, item := range before {
-		names[i] = identity(item)
-	}
-	origins, taken := make([]int, len(after)), make([]bool, len(before))
-	wanted := make([]string, len(after))
-	for j, item := range after {
-		if origins[j], wanted[j] = -1, identity(item); j < len(before) && wanted[j] == names[j] {
-			origins[j], taken[j] = j, true
-		}
-	}
-	free := map[string][]int{}
-	for i, name := range names {
-		if !taken[i] {
-			free[name] = append(free[name], i)
-		}
-	}
-	moved := len(after) != len(before)
-	for j, name := range wanted {
-		if same := free[name]; origins[j] < 0 && len(same) > 0 {
-			origins[j], free[name], moved = same[0], same[1:], true
-		}
-	}
-	certain = true
-	for j, item := range after {
-		switch {
-		case origins[j] >= 0 || !idOf(item).IsZero():
-		case moved:
-			certain = false
-		case j < len(before) && idOf(before[j]).IsZero():
-			origins[j] = j
-		}
-	}
-	return origins, certain
 }
 
 func idOf(item bson.RawValue) bson.RawValue {
@@ -141,11 +88,15 @@ func idOf(item bson.RawValue) bson.RawValue {
 	return fields.Lookup("id")
 }
 
-func identity(item bson.RawValue) string {
-	if id := idOf(item); !id.IsZero() {
-		return "id" + shape(id)
+func identities(items []bson.RawValue) []pairing.Item {
+	out := make([]pairing.Item, len(items))
+	for i, item := range items {
+		if id := idOf(item); !id.IsZero() {
+			item, out[i].IsID = id, true
+		}
+		out[i].Identity = shape(item)
 	}
-	return shape(item)
+	return out
 }
 
 // shape is equal for values that differ only in the order of fields, as two encodings of
