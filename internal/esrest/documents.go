@@ -2,6 +2,8 @@ package esrest
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -11,6 +13,16 @@ import (
 type Ref struct {
 	ID      string `json:"_id"`
 	Routing string `json:"routing,omitempty"`
+	// Index, if set, replaces the request's.
+	Index string `json:"_index,omitempty"`
+	// Only, if set, is the one field that a read returns.
+	Only string `json:"_source,omitempty"`
+}
+
+// Hashed returns the document for a key that may be too long for an id.
+func Hashed(key string) Ref {
+	sum := sha256.Sum256([]byte(key))
+	return Ref{ID: base64.RawURLEncoding.EncodeToString(sum[:])}
 }
 
 // Position tells one state of a document from all others in its index.
@@ -32,7 +44,8 @@ type Doc struct {
 	Err    *Error          `json:"error"`
 }
 
-// Get reads documents in real time, and returns them in the order of refs.
+// Get reads documents in real time, and returns them in the order of refs. An index that
+// doesn't exist has no documents.
 func (c Client) Get(ctx context.Context, index string, refs ...Ref) ([]Doc, error) {
 	if len(refs) == 0 {
 		return nil, nil
@@ -40,6 +53,11 @@ func (c Client) Get(ctx context.Context, index string, refs ...Ref) ([]Doc, erro
 	var reply struct{ Docs []Doc }
 	if err := c.Call(ctx, http.MethodPost, "/"+index+"/_mget", map[string][]Ref{"docs": refs}, &reply); err != nil {
 		return nil, err
+	}
+	for i := range reply.Docs {
+		if reply.Docs[i].Err.Has(IndexMissing) {
+			reply.Docs[i].Err = nil
+		}
 	}
 	return reply.Docs, checkCount(len(reply.Docs), len(refs))
 }
@@ -53,7 +71,7 @@ type Action struct {
 	Ref
 	IfSeqNo         *int64 `json:"if_seq_no,omitempty"`
 	IfTerm          int64  `json:"if_primary_term,omitempty"`
-	Version         int64  `json:"version,omitempty"`
+	Version         *int64 `json:"version,omitempty"`
 	VersionType     string `json:"version_type,omitempty"`
 	RetryOnConflict int    `json:"retry_on_conflict,omitempty"`
 }

@@ -106,7 +106,7 @@ func (e *Error) Is(target error) bool {
 		return false
 	case e.Status == 0: // an item of a multi-get
 		return e.Has("security_exception") || e.Has("illegal_argument_exception") || e.Has("index_closed_exception") ||
-			e.Has("routing_missing_exception") || e.Has(IndexMissing)
+			e.Has("routing_missing_exception")
 	}
 	return e.Status < http.StatusInternalServerError
 }

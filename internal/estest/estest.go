@@ -40,10 +40,10 @@ func At(tb testing.TB, addr string) *Cluster {
 	return &Cluster{Addr: addr, URL: url, Perform: conn.Perform}
 }
 
-// Name returns an unused name. Indices that start with it are deleted when the test ends.
+// Name returns an unused name. Indices that have it in theirs are deleted when the test ends.
 func (c *Cluster) Name(tb testing.TB) string {
 	name := "test-" + strings.ToLower(rand.Text()[:10])
-	tb.Cleanup(func() { c.Do(tb, "DELETE", "/"+name+"*?expand_wildcards=all", "") })
+	tb.Cleanup(func() { c.Do(tb, "DELETE", "/*"+name+"*?expand_wildcards=all", "") })
 	return name
 }
 

@@ -27,12 +27,15 @@ func OpenSearchSecond(first *Server) Spec {
 	return openSearchNode("second", 2, "node.roles=data", "discovery.seed_hosts="+transportAddr.FindStringSubmatch(first.Log())[1])
 }
 
-// OpenSearchAddr returns the address of the package's [Shared] OpenSearch. Since
-// that is slow to start, TURNLOCK_TEST_OPENSEARCH can name a throwaway server
-// that is already running, as HOST:PORT.
+// OpenSearchVariable is the environment variable that can name, as HOST:PORT, a
+// throwaway OpenSearch that is already running, since a new one is slow to start.
+const OpenSearchVariable = "TURNLOCK_TEST_OPENSEARCH"
+
+// OpenSearchAddr returns the address in [OpenSearchVariable], or else that of the
+// package's [Shared] OpenSearch.
 func OpenSearchAddr(tb testing.TB) string {
 	tb.Helper()
-	if addr := os.Getenv("TURNLOCK_TEST_OPENSEARCH"); addr != "" {
+	if addr := os.Getenv(OpenSearchVariable); addr != "" {
 		return addr
 	}
 	return Shared(tb, OpenSearch()).Addr

@@ -79,7 +79,7 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error) {
 	refs := make([]esrest.Ref, len(keys))
 	for i, key := range keys {
-		refs[i] = ref(key)
+		refs[i] = esrest.Hashed(key)
 	}
 	docs, err := s.client.Get(ctx, s.alias, refs...)
 	if err != nil {
@@ -91,7 +91,7 @@ func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error)
 		r := &results[i]
 		if doc.Found {
 			*r = decode(doc.Source)
-		} else if doc.Err != nil && !doc.Err.Has(esrest.IndexMissing) {
+		} else if doc.Err != nil {
 			r.Err = doc.Err
 		}
 		if now == 0 && !r.Empty() {

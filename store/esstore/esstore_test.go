@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/turnlock/turnlock/internal/estest"
+	"github.com/turnlock/turnlock/internal/oncetest"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/store"
 	"github.com/turnlock/turnlock/store/esstore"
@@ -26,6 +27,16 @@ func open(ctx context.Context, url string) (store.Store, error) { return esstore
 func idOf(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return base64.RawURLEncoding.EncodeToString(sum[:])
+}
+
+func TestIdempotency(t *testing.T) {
+	cluster := estest.Shared(t)
+	oncetest.Run(t, oncetest.URL(esstore.Open, cluster.URL+"?index="+cluster.Name(t)))
+}
+
+func TestManyKeysLeaveNothingBehind(t *testing.T) {
+	cluster := estest.Shared(t)
+	oncetest.ManyKeys(t, oncetest.URL(esstore.Open, cluster.URL+"?index="+cluster.Name(t)), 2000)
 }
 
 func TestConformance(t *testing.T) {

@@ -1,9 +1,7 @@
 package esstore
 
 import (
-	"crypto/sha256"
 	_ "embed"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/url"
@@ -24,12 +22,6 @@ var scriptStart = func() []byte {
 	short = regexp.MustCompile(`\s*([^\w\s])\s*`).ReplaceAllString(short, "$1")
 	return fmt.Appendf(nil, `{"script":{"source":%q,"params":`, short)
 }()
-
-// ref names a key's document. A key can be longer than an id.
-func ref(key string) esrest.Ref {
-	sum := sha256.Sum256([]byte(key))
-	return esrest.Ref{ID: base64.RawURLEncoding.EncodeToString(sum[:])}
-}
 
 // sortKey is a key as stored for listing: ASCII, and with the same prefixes.
 func sortKey(key string) string { return url.PathEscape(key) }
@@ -140,7 +132,7 @@ func encode(c *store.Change) esrest.Action {
 	}
 	encoded, _ := json.Marshal(&p) // has only strings and numbers
 	return esrest.Action{
-		Op: "update", Ref: ref(c.Key), RetryOnConflict: conflictRetries,
+		Op: "update", Ref: esrest.Hashed(c.Key), RetryOnConflict: conflictRetries,
 		Body: slices.Concat(scriptStart, encoded, []byte(`},"scripted_upsert":true,"upsert":{},"_source":true}`)),
 	}
 }
