@@ -53,7 +53,7 @@ func mongodocRows(ctx context.Context, sc *scope) ([]row, error) {
 			versus("update", 1, 1, 0.9, update, versionAndRetry),
 			shardedStockRow(url),
 		},
-		queueRows(url), docLockRows(url),
+		queueRows(url), docLockRows(url), reservationRows(url),
 	), nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/combine"
 	"github.com/turnlock/turnlock/store"
 )
 
@@ -81,6 +82,7 @@ type Reservations struct {
 	records *mongo.Collection
 	tx      *Transactor
 	opts    ReservationOptions
+	carts   combine.Queue[*reserveCall]
 }
 
 // Reservations returns the reservations on the stock that this collection's documents have
@@ -143,33 +145,37 @@ func (rec *reservationRecord) public(replayed bool) Reservation {
 	return Reservation{State: rec.State, Expires: rec.Expires, Replayed: replayed}
 }
 
-// lapsed reports whether the reservation has expired and still holds its stock.
-func (rec *reservationRecord) lapsed(now time.Time) bool {
-	return rec.State == Reserved && !rec.Expires.After(now)
-}
-
-// load returns an order's record and the server's time, or nil.
-func (r *Reservations) load(ctx context.Context, order string) (*reservationRecord, time.Time, error) {
-	var found struct {
+// load returns the records that exist of some orders, having expired those whose time is up.
+func (r *Reservations) load(ctx context.Context, orders ...string) (map[string]*reservationRecord, error) {
+	var found []struct {
+		Order  string    `bson:"_id"`
 		Record bson.Raw  `bson:"record"`
 		Now    time.Time `bson:"now"`
 	}
-	withTime := options.FindOne().SetProjection(bson.D{{Key: "record", Value: "$$ROOT"}, {Key: "now", Value: "$$NOW"}})
-	err := r.records.FindOne(ctx, doc("_id", order), withTime).Decode(&found)
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return nil, found.Now, nil
-	} else if err != nil {
-		return nil, found.Now, readError(ctx, err)
+	cursor, err := r.records.Find(ctx, doc("_id", doc("$in", orders)), options.Find().SetBatchSize(int32(len(orders)+1)).
+		SetProjection(bson.D{{Key: "record", Value: "$$ROOT"}, {Key: "now", Value: "$$NOW"}}))
+	if err == nil {
+		err = cursor.All(ctx, &found)
 	}
-	if version, _ := found.Record.Lookup("v").AsInt64OK(); version > store.Format {
-		return nil, found.Now, store.NewerFormat(int(version))
+	if err != nil {
+		return nil, readError(ctx, err)
 	}
-	var rec reservationRecord
-	if err := bson.Unmarshal(found.Record, &rec); err != nil || rec.Stock != r.stockName() {
-		return nil, found.Now, fmt.Errorf("%w: %s has this id for something other than a reservation of %s",
-			turnlock.ErrRefused, r.records.Name(), r.stockName())
+	recs := make(map[string]*reservationRecord, len(found))
+	var lapsed []*reservationRecord
+	for _, f := range found {
+		if version, _ := f.Record.Lookup("v").AsInt64OK(); version > store.Format {
+			return nil, store.NewerFormat(int(version))
+		}
+		rec := new(reservationRecord)
+		if err := bson.Unmarshal(f.Record, rec); err != nil || rec.Stock != r.stockName() {
+			return nil, fmt.Errorf("%w: %s has this id for something other than a reservation of %s",
+				turnlock.ErrRefused, r.records.Name(), r.stockName())
+		}
+		if recs[f.Order] = rec; rec.State == Reserved && !rec.Expires.After(f.Now) {
+			lapsed = append(lapsed, rec)
+		}
 	}
-	return &rec, found.Now, nil
+	return recs, r.settle(ctx, Expired, lapsed...)
 }
 
 // verdict is the answer to a call. A refusal is not the transaction's error, since it
@@ -183,27 +189,34 @@ func (rec *reservationRecord) wrongState() verdict {
 	return verdict{rec.public(false), &ReservationError{rec.Order, rec.State}}
 }
 
-// decide runs step in a transaction, on the order's record or nil. A reservation whose time
-// is up has been expired by then.
-func (r *Reservations) decide(ctx context.Context, order string, step func(context.Context, *reservationRecord) (verdict, error)) (Reservation, error) {
-	if order == "" || len(order) > turnlock.MaxName || !utf8.ValidString(order) {
-		return Reservation{}, invalid("the order id %.40q must be 1 to %d bytes of UTF-8", order, turnlock.MaxName)
-	}
-	var v verdict
-	err := r.tx.Run(ctx, func(ctx context.Context) error {
-		rec, now, err := r.load(ctx, order)
-		if err == nil && rec != nil && rec.lapsed(now) {
-			err = r.settle(ctx, Expired, rec)
-		}
-		if err == nil {
-			v, err = step(ctx, rec)
-		}
-		return err
-	})
+func (v verdict) result(order string, err error) (Reservation, error) {
 	if err = cmp.Or(err, v.refusal); err != nil {
 		return Reservation{}, fmt.Errorf("mongodoc: order %q: %w", order, err)
 	}
 	return v.Reservation, nil
+}
+
+func checkOrder(order string) error {
+	if order == "" || len(order) > turnlock.MaxName || !utf8.ValidString(order) {
+		return invalid("the order id %.40q must be 1 to %d bytes of UTF-8", order, turnlock.MaxName)
+	}
+	return nil
+}
+
+// decide runs step in a transaction, on the order's record or nil.
+func (r *Reservations) decide(ctx context.Context, order string, step func(context.Context, *reservationRecord) (verdict, error)) (Reservation, error) {
+	if err := checkOrder(order); err != nil {
+		return Reservation{}, err
+	}
+	var v verdict
+	err := r.tx.Run(ctx, func(ctx context.Context) error {
+		recs, err := r.load(ctx, order)
+		if err == nil {
+			v, err = step(ctx, recs[order])
+		}
+		return err
+	})
+	return v.result(order, err)
 }
 
 // Get returns an order's reservation, or [turnlock.ErrNotFound].
@@ -255,6 +268,9 @@ func (r *Reservations) Release(ctx context.Context, order string) (Reservation, 
 
 // settle moves reservations to their final state, and gives their stock back unless it is sold.
 func (r *Reservations) settle(ctx context.Context, state ReservationState, recs ...*reservationRecord) error {
+	if len(recs) == 0 {
+		return nil
+	}
 	orders := make([]string, len(recs))
 	var held []cartLine
 	for i, rec := range recs {
@@ -279,12 +295,9 @@ func (r *Reservations) Sweep(ctx context.Context) (expired int, err error) {
 		err := r.tx.Run(ctx, func(ctx context.Context) error {
 			now, err := r.serverTime(ctx)
 			if err == nil {
-				recs, err = r.lapsed(ctx, now, nil, sweepBatch)
+				recs, err = r.expire(ctx, now, nil, sweepBatch)
 			}
-			if err != nil || len(recs) == 0 {
-				return err
-			}
-			return r.settle(ctx, Expired, recs...)
+			return err
 		})
 		if err != nil {
 			return expired, fmt.Errorf("mongodoc: sweeping %s: %w", r.records.Name(), err)
@@ -305,13 +318,16 @@ func (r *Reservations) serverTime(ctx context.Context) (time.Time, error) {
 	return found.Now, readError(ctx, err)
 }
 
-// lapsed returns reservations that match, have expired and still hold their stock.
-func (r *Reservations) lapsed(ctx context.Context, now time.Time, filter bson.D, most int64) (recs []*reservationRecord, err error) {
+// expire settles reservations that match and whose time is up, and returns them.
+func (r *Reservations) expire(ctx context.Context, now time.Time, filter bson.D, most int64) (recs []*reservationRecord, err error) {
 	filter = append(filter, bson.E{Key: "state", Value: Reserved}, bson.E{Key: "expires", Value: doc("$lte", now)},
 		bson.E{Key: "stock", Value: r.stockName()}, bson.E{Key: "v", Value: store.Format})
 	cursor, err := r.records.Find(ctx, filter, options.Find().SetLimit(most))
 	if err == nil {
 		err = cursor.All(ctx, &recs)
 	}
-	return recs, readError(ctx, err)
+	if err != nil {
+		return nil, readError(ctx, err)
+	}
+	return recs, r.settle(ctx, Expired, recs...)
 }

@@ -97,10 +97,13 @@ func TestACartIsReservedWholeOrNotAtAll(t *testing.T) {
 func TestRacingCartsNeverOversell(t *testing.T) {
 	t.Parallel()
 	s := newShelf(t, 10, 7)
+	other, err := another(t, s.stock).Reservations(t.Context(), "stock", ReservationOptions{})
+	require.NoError(t, err)
+	processes := []*Reservations{s.Reservations, s.Reservations, other}
 	var won atomic.Int64
 	together(24, func(i int) { // each order twice
 		cart := []Item{{i % 2, 1}, {1 - i%2, 1}}
-		got, err := s.Reserve(t.Context(), fmt.Sprint(i/2), cart...)
+		got, err := processes[i%3].Reserve(t.Context(), fmt.Sprint(i/2), cart...)
 		if err != nil {
 			assert.ErrorIs(t, err, ErrInsufficient)
 		} else if !got.Replayed {
@@ -109,6 +112,33 @@ func TestRacingCartsNeverOversell(t *testing.T) {
 	})
 	assert.EqualValues(t, 7, won.Load())
 	assert.Equal(t, []int64{3, 0}, s.left())
+}
+
+func TestABadOrBlockedCartFailsNoOther(t *testing.T) {
+	t.Parallel()
+	s := newShelf(t, 100, 100, 1)
+	rule := doc("$or", bson.A{doc("_id", doc("$ne", 2)), doc("stock", 1)})
+	require.NoError(t, s.stock.coll.Database().RunCommand(t.Context(), append(doc("collMod", s.stock.coll.Name()), doc("validator", rule)...)).Err())
+	blocked := make(chan error, 1)
+	require.NoError(t, s.tx.Run(t.Context(), func(ctx context.Context) error {
+		require.NoError(t, raiseN(ctx, s.stock, 1))
+		go func() {
+			_, err := s.Reserve(t.Context(), "blocked", Item{1, 1})
+			blocked <- err
+		}()
+		together(12, func(i int) {
+			if i == 6 {
+				_, err := s.Reserve(t.Context(), "invalid", Item{0, 1}, Item{2, 1})
+				assert.ErrorIs(t, err, turnlock.ErrRefused)
+			} else {
+				_, err := s.Reserve(t.Context(), fmt.Sprint(i), Item{0, 1})
+				assert.NoError(t, err)
+			}
+		})
+		return nil
+	}))
+	assert.NoError(t, <-blocked)
+	assert.Equal(t, []int64{89, 99, 1}, s.left())
 }
 
 func TestStockReturnsOnceAndALateReserveTakesNothing(t *testing.T) {

@@ -129,6 +129,10 @@ func AfterCommit(ctx context.Context, hook func(context.Context)) error {
 // Inside another transaction Run calls fn once, as a part of it. MongoDB can't undo only a
 // part, so if fn fails an outer Run fails too, even if its callback ignores the error.
 func (t *Transactor) Run(ctx context.Context, fn func(context.Context) error) error {
+	return t.run(ctx, t.opts.Attempts, fn)
+}
+
+func (t *Transactor) run(ctx context.Context, attempts int, fn func(context.Context) error) error {
 	if inTransaction(ctx) {
 		if mongo.SessionFromContext(ctx).Client() != t.client {
 			return doom(ctx, txError(turnlock.ErrInvalid, errors.New("the context is in a transaction of another driver client")))
@@ -140,7 +144,7 @@ func (t *Transactor) Run(ctx context.Context, fn func(context.Context) error) er
 	if err := t.checkServer(limited); err != nil {
 		return err
 	}
-	hooks, err := t.retry(limited, fn)
+	hooks, err := t.retry(limited, attempts, fn)
 	for _, hook := range hooks {
 		hook(ctx)
 	}
@@ -169,7 +173,7 @@ func txBackOff() *backoff.ExponentialBackOff {
 	}
 }
 
-func (t *Transactor) retry(ctx context.Context, fn func(context.Context) error) ([]func(context.Context), error) {
+func (t *Transactor) retry(ctx context.Context, attempts int, fn func(context.Context) error) ([]func(context.Context), error) {
 	pauses, silentAborts := txBackOff(), 0
 	var last error
 	for attempt := 1; ; attempt++ {
@@ -187,7 +191,7 @@ func (t *Transactor) retry(ctx context.Context, fn func(context.Context) error) 
 					"callback ignores an error such as a duplicate key, which aborts a transaction: %w", silentAborts, err))
 			}
 		}
-		if last = err; attempt == t.opts.Attempts {
+		if last = err; attempt == attempts {
 			return nil, givenUp(attempt, last)
 		}
 		select {

@@ -35,7 +35,7 @@ func (t *term) apply(ctx context.Context, tasks []*task) []outcome {
 			sleep(ctx, time.Until(first.retryAt))
 		}
 		outcomes, err := t.attempt(ctx, tasks)
-		refusal, refused := errors.AsType[refusedWrite](err)
+		refusal, refused := errors.AsType[refusedWriteError](err)
 		switch {
 		case len(outcomes) > 0:
 			return outcomes
@@ -56,8 +56,8 @@ func (t *term) apply(ctx context.Context, tasks []*task) []outcome {
 	return nil
 }
 
-// refusedWrite is the server's objection to a document's new state, as by a validator.
-type refusedWrite struct{ error }
+// refusedWriteError is the server's objection to a document's new state, as by a validator.
+type refusedWriteError struct{ error }
 
 func (t *term) failed(task *task, err error) {
 	task.retryAt = time.Now().Add(firstRetry << min(task.failures, 6))
@@ -103,7 +103,7 @@ func (t *term) attempt(ctx context.Context, tasks []*task) ([]outcome, error) {
 	case err == nil:
 		return outcomes, nil
 	case errors.Is(err, turnlock.ErrInvalid), errors.Is(err, turnlock.ErrRefused) && !unauthorized(err):
-		return nil, refusedWrite{err}
+		return nil, refusedWriteError{err}
 	}
 	return nil, err
 }

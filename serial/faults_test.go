@@ -72,9 +72,7 @@ func TestAWorkerDiesBetweenItsWriteAndItsAcknowledgement(t *testing.T) {
 	}
 	doomed, toRedis, toMongo := s.openProxied()
 	written := toMongo.DropNextReply(writing)
-	opts := shortLived
-	opts.Attempts = 1
-	s.work(doomed, func(ctx context.Context, doc *journal, n int) (int, error) {
+	decide := func(ctx context.Context, doc *journal, n int) (int, error) {
 		switch n {
 		case rejected:
 			return 0, serial.Reject("no")
@@ -82,7 +80,8 @@ func TestAWorkerDiesBetweenItsWriteAndItsAcknowledgement(t *testing.T) {
 			return 0, errors.New("boom")
 		}
 		return appendTask(ctx, doc, n)
-	}, opts)
+	}
+	s.work(doomed, decide, serial.WorkOptions{TTL: shortLived.TTL, Attempts: 1})
 	receive(t, written)
 	toMongo.Cut()
 	toRedis.Cut()
@@ -91,12 +90,7 @@ func TestAWorkerDiesBetweenItsWriteAndItsAcknowledgement(t *testing.T) {
 	var again []int
 	stop := s.work(q, func(ctx context.Context, doc *journal, n int) (int, error) {
 		again = append(again, n)
-		if n == rejected {
-			return 0, serial.Reject("no")
-		} else if n == failing {
-			return 0, errors.New("boom")
-		}
-		return appendTask(ctx, doc, n)
+		return decide(ctx, doc, n)
 	}, serial.WorkOptions{Attempts: 1})
 	assert.Equal(t, answer{result: 1}, receive(t, calls[0]))
 	assert.ErrorIs(t, receive(t, calls[1]).err, serial.ErrRejected)
