@@ -31,8 +31,9 @@ func (f *finder) find(id string) *entry {
 	return nil
 }
 
-// adopt makes a committed snapshot the current one and acts on it.
-func (k *Key) adopt(s store.Snapshot, now Time) {
+// adopt makes a committed snapshot the current one and acts on it. It is fresh if
+// it is no older than the answer to the last Apply.
+func (k *Key) adopt(s store.Snapshot, fresh bool, now Time) {
 	k.snap = s
 	k.ours = slices.Grow(k.ours[:0], len(s.Entries))
 	for _, e := range k.entries {
@@ -45,8 +46,11 @@ func (k *Key) adopt(s store.Snapshot, now Time) {
 		e := f.find(se.ID)
 		switch {
 		case e == nil && !se.Frozen && se.Client() == k.env.Client:
-			// A join that we had given up on arrived after all.
-			strays = append(strays, &entry{id: se.ID, spec: Spec{TTL: store.WaiterTTL}, expires: k.local(se.Expires)})
+			// A join that we had given up on arrived after all. Or the snapshot is from before
+			// this key was last idle, and the entry has become a minimum hold since.
+			if fresh {
+				strays = append(strays, &entry{id: se.ID, spec: Spec{TTL: store.WaiterTTL}, expires: k.local(se.Expires)})
+			}
 			k.sendBy(now)
 		case e != nil && e.ticket != se.Ticket:
 			// Not pinned yet, or a late copy of our join that took the place of the real one.

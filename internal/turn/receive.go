@@ -36,7 +36,7 @@ func (k *Key) Applied(s store.Snapshot, now Time) {
 	if k.observed && k.snap.Revision > s.Revision {
 		s = k.snap
 	}
-	k.adopt(s, now)
+	k.adopt(s, true, now)
 	k.poll.saw(k.turnsAhead(s), now)
 	k.refuseTries(now)
 	if slow {
@@ -185,7 +185,7 @@ func (k *Key) Observe(s store.Snapshot, now Time) {
 	switch {
 	case newer && !s.Tentative:
 		k.observed = true
-		k.adopt(s, now)
+		k.adopt(s, false, now)
 		k.poll.saw(k.turnsAhead(s), now)
 	case newer:
 		turns := k.turnsAhead(s)

@@ -33,9 +33,9 @@ type Plan struct {
 func (k *Key) Plan(now Time) Plan {
 	k.Expire(now)
 	k.trimQueue()
-	if len(k.entries) == 0 && k.queued == 0 {
+	if len(k.entries) == 0 && k.queued == 0 && now >= k.doubtEnd {
 		k.sendAt = Never
-		if k.sent == 0 && !k.poll.reading() && now >= k.doubtEnd {
+		if k.sent == 0 && !k.poll.reading() {
 			return Plan{Wake: Never, Idle: true}
 		}
 	}
