@@ -1,0 +1,383 @@
+package mongodoc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/bounds"
+	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/testserver"
+)
+
+// item returns the document 1 with the given names and values.
+func item(pairs ...any) bson.D {
+	d := doc("_id", 1)
+	for i := 0; i < len(pairs); i += 2 {
+		d = append(d, bson.E{Key: pairs[i].(string), Value: pairs[i+1]})
+	}
+	return d
+}
+
+// dataOf returns the document 1 as relaxed JSON, without its id and bookkeeping.
+func dataOf(t *testing.T, c *Collection) string {
+	t.Helper()
+	text, err := bson.MarshalExtJSON(withField(withField(stored(t, c, 1), c.field, bson.RawValue{}), "_id", bson.RawValue{}), false, false)
+	require.NoError(t, err)
+	return string(text)
+}
+
+func succeeds(t *testing.T, want Result) func(Result, error) {
+	return func(got Result, err error) {
+		t.Helper()
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+}
+
+func failsWith(t *testing.T, want error) func(Result, error) {
+	return func(got Result, err error) {
+		t.Helper()
+		assert.ErrorIs(t, err, want)
+		assert.Zero(t, got)
+	}
+}
+
+var (
+	didChange = Result{Changed: true}
+	didReplay = Result{Changed: true, Replayed: true}
+	payment   = Move[string]{Field: "status", From: []string{"pending"}, To: "paid"}
+)
+
+func TestTakeAndAddKeepTheirBounds(t *testing.T) {
+	t.Parallel()
+	c, ctx := newCollection(t, item("n", 5, "big", int64(math.MaxInt64-1))), t.Context()
+	var left int64
+	succeeds(t, didChange)(c.Take(ctx, 1, "n", 7, Floor(-2), Returning(&left)))
+	assert.EqualValues(t, -2, left)
+	_, err := c.Take(ctx, 1, "n", 1, Floor(-2))
+	refusal, _ := errors.AsType[*BoundError](err)
+	assert.Equal(t, &BoundError{Field: "n", Value: -2, Delta: -1, Limit: -2}, refusal)
+	succeeds(t, didChange)(c.Add(ctx, 1, "n", 1))
+	failsWith(t, ErrOverLimit)(c.Add(ctx, 1, "n", 5, Ceiling(3)))
+	succeeds(t, didChange)(c.Add(ctx, 1, "n", 4, Ceiling(3)))
+	failsWith(t, ErrOverLimit)(c.Add(ctx, 1, "big", 2))
+	failsWith(t, ErrInsufficient)(c.Take(ctx, 1, "missing", 1))
+	failsWith(t, turnlock.ErrNotFound)(c.Add(ctx, 2, "n", 1))
+	assert.Equal(t, `{"n":3,"big":9223372036854775806}`, dataOf(t, c))
+	assert.EqualValues(t, 3, storedInt(t, c, 1, c.version))
+}
+
+func TestNumbersKeepTheirTypeAndMayLieAnywhere(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, item("i", int32(5), "l", int64(5), "f", 5.0, "d", decimal(t, "5.0"), "null", nil,
+		"in", doc("7", 5), "list", bson.A{doc("n", 9), doc("n", 5)}))
+	for path, want := range map[string]any{
+		"i": int32(6), "l": int64(6), "f": 6.0, "d": decimal(t, "6"), "null": 1, "in.7": 6, "list.1.n": 6, "new.deep": 1,
+	} {
+		var value int64
+		succeeds(t, didChange)(c.Add(t.Context(), 1.0, path, 2))
+		succeeds(t, didChange)(c.Take(t.Context(), int64(1), path, 1, Returning(&value)))
+		expected, err := c.codec.value(want)
+		require.NoError(t, err)
+		assert.Equal(t, expected.String(), lookup(stored(t, c, 1), path).String(), path)
+		assert.Equal(t, canonical(expected).Int64(), value, path)
+	}
+}
+
+func TestBadInputChangesNothing(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, item("n", 5, "half", 2.5, "text", "5", "list", bson.A{5, "pending"}, "rows", bson.A{doc("n", 5)}, "status", 3))
+	ctx, before, bad := t.Context(), stored(t, c, 1), failsWith(t, turnlock.ErrInvalid)
+	for _, amount := range []int64{0, -1, math.MinInt64} {
+		bad(c.Take(ctx, 1, "n", amount))
+		bad(c.Add(ctx, 1, "n", amount))
+	}
+	for _, field := range []string{"", "a..b", "$n", "list.$[]", "_id", "_turnlock.version", "half", "text"} {
+		bad(c.Take(ctx, 1, field, 1))
+		bad(c.AddToSet(ctx, 1, field, "x"))
+		bad(c.Claim(ctx, 1, Quota{Field: field, Total: 1}, "ann"))
+	}
+	for _, opt := range []Option{Ceiling(9), OpID(""), OpID(string(make([]byte, MaxOpID+1))), Fenced(nil)} {
+		bad(c.Take(ctx, 1, "n", 1, opt))
+	}
+	for _, member := range []any{nil, bson.A{1}, bson.Regex{Pattern: "."}, bson.M{"$ne": 1}, bson.M{"a": 1, "b": 2}} {
+		bad(c.AddToSet(ctx, 1, "list", member))
+	}
+	for _, move := range []Move[string]{
+		{Field: "status", To: "paid"},
+		payment, // the stored state is a number
+		{Field: "list", From: payment.From, To: "paid"},
+		{Field: "s", From: []string{""}, To: "paid", Set: bson.M{"s.at": 1}},
+		{Field: "s", From: []string{""}, To: "paid", Set: bson.M{"_turnlock": 1}},
+	} {
+		bad(Transition(ctx, c, 1, move))
+	}
+	bad(c.Claim(ctx, 1, Quota{Field: "q"}, "ann"))
+	bad(c.Claim(ctx, 1, Quota{Field: "q", Total: 1}, ""))
+	for _, field := range []string{"list", "rows.n", "text.n"} {
+		failsWith(t, turnlock.ErrRefused)(c.Add(ctx, 1, field, 1))
+	}
+	assert.Equal(t, before, stored(t, c, 1))
+}
+
+func TestTransitionTellsItsThreeOutcomesApart(t *testing.T) {
+	t.Parallel()
+	c, ctx := newCollection(t, item()), t.Context()
+	type state int
+	_, err := Transition(ctx, c, 1, Move[state]{Field: "s", From: []state{1}, To: 2})
+	assert.ErrorAs(t, err, new(*StateError[state]))
+	succeeds(t, didChange)(Transition(ctx, c, 1, Move[state]{Field: "s", From: []state{3, 0}, To: 1, Set: bson.M{"note": "$s"}}))
+	succeeds(t, Result{})(Transition(ctx, c, 1, Move[state]{Field: "s", From: []state{0, 1}, To: 1, Set: bson.M{"note": "again"}}))
+	assert.JSONEq(t, `{"s":1,"note":"$s"}`, dataOf(t, c))
+}
+
+func TestSetsAndQuotasStartFromWhateverGoStoredForNothing(t *testing.T) {
+	t.Parallel()
+	c, ctx := newCollection(t, item("nilSet", nil, "nilQuota", nil, "zeroQuota", bson.M{"total": 0, "users": nil})), t.Context()
+	for _, field := range []string{"nilSet", "noSet"} {
+		succeeds(t, didChange)(c.AddToSet(ctx, 1, field, 1))
+		succeeds(t, Result{})(c.AddToSet(ctx, 1, field, 1.0))
+		succeeds(t, didChange)(c.AddToSet(ctx, 1, field, "$x"))
+	}
+	for _, field := range []string{"nilQuota", "zeroQuota", "noQuota"} {
+		quota := Quota{Field: field, Total: 3, PerUser: 2}
+		succeeds(t, Result{})(c.Unclaim(ctx, 1, quota, "a.b"))
+		succeeds(t, didChange)(c.Claim(ctx, 1, quota, "a.b"))
+		succeeds(t, didChange)(c.Claim(ctx, 1, quota, "a.b"))
+		failsWith(t, ErrUserLimit)(c.Claim(ctx, 1, quota, "a.b"))
+		succeeds(t, didChange)(c.Claim(ctx, 1, quota, "a%2Eb"))
+		failsWith(t, ErrExhausted)(c.Claim(ctx, 1, quota, "$x"))
+		succeeds(t, didChange)(c.Unclaim(ctx, 1, quota, "a%2Eb"))
+		succeeds(t, didChange)(c.Claim(ctx, 1, quota, "$x"))
+	}
+	const claims = `{"total":3,"users":{"a%2Eb":2,"%24x":1}}`
+	assert.JSONEq(t, `{"nilSet":[1,"$x"],"noSet":[1,"$x"],"nilQuota":`+claims+`,"zeroQuota":`+claims+`,"noQuota":`+claims+`}`, dataOf(t, c))
+}
+
+func TestACollationDoesNotMakeACallLoop(t *testing.T) {
+	t.Parallel()
+	coll := plainCollection(t)
+	caseless := options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 2})
+	require.NoError(t, coll.Database().CreateCollection(t.Context(), coll.Name(), caseless))
+	_, err := coll.InsertOne(t.Context(), item("tags", bson.A{"go"}))
+	require.NoError(t, err)
+	succeeds(t, didChange)(wrap(t, coll, Config{}).AddToSet(t.Context(), 1, "tags", "Go"))
+}
+
+func TestGuardedUpdatesArePartOfATransaction(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, item("n", 5, "status", "pending"))
+	tx, err := NewTransactor(c.coll.Database().Client(), TxOptions{})
+	require.NoError(t, err)
+	before, undo := dataOf(t, c), errors.New("undo")
+	for _, outcome := range []error{undo, nil} {
+		assert.Equal(t, before, dataOf(t, c))
+		assert.ErrorIs(t, tx.Run(t.Context(), func(ctx context.Context) error {
+			_, err1 := c.Take(ctx, 1, "n", 5, OpID("order"))
+			_, err2 := Transition(ctx, c, 1, payment)
+			_, _, err3 := Update(ctx, c, 1, func(d *bson.M) error { (*d)["seen"] = (*d)["n"]; return nil })
+			if err := errors.Join(err1, err2, err3); err != nil {
+				return err
+			}
+			failsWith(t, ErrInsufficient)(c.Take(ctx, 1, "n", 1))
+			assert.Equal(t, before, dataOf(t, c))
+			return outcome
+		}), outcome)
+	}
+	assert.Equal(t, `{"n":0,"status":"paid","seen":0}`, dataOf(t, c))
+}
+
+func TestWritesAreByMajorityWhateverTheClientSays(t *testing.T) {
+	t.Parallel()
+	c, proxy := proxied(t, newCollection(t, item("n", 5)), options.Client().SetWriteConcern(writeconcern.W1()))
+	asked := proxy.NextRequest("w\x00\x09\x00\x00\x00majority")
+	succeeds(t, didChange)(c.Take(t.Context(), 1, "n", 1))
+	select {
+	case <-asked:
+	default:
+		t.Error("the write didn't ask for a majority")
+	}
+}
+
+func TestAnOutageIsNeitherARefusalNorUnknown(t *testing.T) {
+	t.Parallel()
+	port, err := testserver.FreePort()
+	require.NoError(t, err)
+	client := connect(t, fmt.Sprintf("mongodb://127.0.0.1:%d/?serverSelectionTimeoutMS=50", port))
+	c := wrap(t, client.Database("d").Collection("c"), Config{Timeout: 100 * time.Millisecond})
+	_, err1 := c.Take(t.Context(), 1, "n", 1)
+	_, _, err2 := Update(t.Context(), c, 1, func(*bson.M) error { return nil })
+	for _, err := range []error{err1, err2} {
+		assert.ErrorIs(t, err, turnlock.ErrUnavailable)
+		assert.NotErrorIs(t, err, turnlock.ErrUnknownOutcome)
+	}
+}
+
+func TestAFailedWaitForReplicasIsUnknown(t *testing.T) {
+	t.Parallel()
+	c := wrap(t, plainCollection(t, item("n", 5)), Config{WriteConcern: &writeconcern.WriteConcern{W: 2}})
+	failsWith(t, turnlock.ErrUnknownOutcome)(c.Take(t.Context(), 1, "n", 1))
+	failsWith(t, turnlock.ErrUnknownOutcome)(c.Take(t.Context(), 1, "n", 1, Returning(new(int64))))
+	assert.EqualValues(t, 3, storedInt(t, c, 1, "n"))
+}
+
+func TestANewerFormatIsRefused(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, item("n", 5, DefaultField, doc("format", bookFormat+1)))
+	failsWith(t, turnlock.ErrRefused)(c.Take(t.Context(), 1, "n", 1, OpID("a")))
+	_, _, err := Update(t.Context(), c, 1, func(*bson.M) error { return nil })
+	assert.ErrorContains(t, err, "later release")
+}
+
+func oneOf[T any](dice *rand.Rand, choices ...T) T { return choices[dice.IntN(len(choices))] }
+
+// checkRule plans random batches from one value, or from a guess, and sends the write to a
+// document with another. If the write matches, the answers and the document must be those
+// of the same calls made one by one. It must match the value that it was planned from.
+func checkRule[C any](t *testing.T, rule rule[C], value func(*rand.Rand) any, call func(*rand.Rand, *Collection) C) {
+	t.Parallel()
+	c := wrap(t, plainCollection(t), Config{WriteConcern: writeconcern.W1()})
+	reset := func(v any) {
+		d := item("f", v)
+		if v == "missing" {
+			d = item()
+		}
+		_, err := c.coll.ReplaceOne(t.Context(), item(), d, options.Replace().SetUpsert(true))
+		require.NoError(t, err)
+	}
+	outcome := func(calls []*guarded[C]) (out []string) {
+		for _, g := range calls {
+			reason := errors.Unwrap(g.refusal)
+			out = append(out, fmt.Sprint(g.changed, g.refusal != nil, reason))
+		}
+		return append(out, shape(canonical(stored(t, c, 1).Lookup("f"))))
+	}
+	r, err := c.request(1, 0, nil)
+	require.NoError(t, err)
+	run, matches := &guardRun[C]{c: c, r: r, rule: rule, field: "f"}, 0
+	for seed := range uint64(250) {
+		dice := rand.New(rand.NewPCG(seed, 0))
+		calls := make([]*guarded[C], 1+dice.IntN(4))
+		for i := range calls {
+			calls[i] = &guarded[C]{call: call(dice, c)}
+		}
+		planned, found, m := value(dice), value(dice), rule.guess("f", calls)
+		if seed%3 == 0 {
+			found = planned
+		}
+		if seed%3 != 1 {
+			reset(planned)
+			raw, err := c.find(t.Context(), c.latest, r.id, run.projection(calls, false))
+			require.NoError(t, err)
+			m, err = rule.load("f", raw.Lookup("f"))
+			require.NoError(t, err)
+		}
+		if play(m, calls, memory{}).changes == 0 {
+			continue
+		}
+		reset(found)
+		condition, update := m.write()
+		matched, err := c.updateOne(t.Context(), append(item(), condition...), update)
+		require.NoError(t, err, "seed %d", seed)
+		if !matched {
+			require.NotZero(t, seed%3, "seed %d: %v doesn't match %v", seed, condition, found)
+			continue
+		}
+		matches++
+		combined := outcome(calls)
+		reset(found)
+		for _, g := range calls {
+			require.NoError(t, combine.Alone(t.Context(), g, run.attempt))
+		}
+		require.Equal(t, outcome(calls), combined, "seed %d: %v and %v on %v", seed, condition, update, found)
+	}
+	assert.Greater(t, matches, 50)
+}
+
+func TestABatchOfStepsEqualsItsCallsOneByOne(t *testing.T) {
+	checkRule(t, numberRule{}, func(dice *rand.Rand) any {
+		return oneOf[any](dice, dice.IntN(6), dice.IntN(6), dice.Int64N(6), 3.0, nil, "missing", int64(math.MaxInt64-1), int64(math.MinInt64+1))
+	}, func(dice *rand.Rand, _ *Collection) numberCall {
+		amount := oneOf[int64](dice, 1, 1, 1, 2, 2, math.MaxInt64)
+		return numberCall{step: oneOf(dice,
+			bounds.Step{Delta: -amount, Limit: oneOf[int64](dice, 0, 0, 1, math.MinInt64)},
+			bounds.Step{Delta: amount, Limit: oneOf[int64](dice, 4, 4, 5, math.MaxInt64)})}
+	})
+}
+
+func TestABatchOfMovesEqualsItsCallsOneByOne(t *testing.T) {
+	checkRule(t, stateRule{}, func(dice *rand.Rand) any { return oneOf[any](dice, 0, 1, 2.0, 3, nil, "missing") },
+		func(dice *rand.Rand, c *Collection) stateCall {
+			states := dice.Perm(4)
+			call, err := stateCallOf(c, Move[int]{Field: "f", From: states[1 : 2+dice.IntN(2)], To: states[0]})
+			require.NoError(t, err)
+			return call
+		})
+}
+
+func TestABatchOfMembersEqualsItsCallsOneByOne(t *testing.T) {
+	checkRule(t, setRule{}, func(dice *rand.Rand) any {
+		return oneOf[any](dice, dice.Perm(5)[:dice.IntN(4)], dice.Perm(5)[:1], bson.A{nil}, nil, "missing")
+	}, func(dice *rand.Rand, _ *Collection) setCall {
+		member := smallest(dice.Int64N(5))
+		return setCall{member, keyOf(member)}
+	})
+}
+
+func TestABatchOfClaimsEqualsItsCallsOneByOne(t *testing.T) {
+	checkRule(t, quotaRule{}, func(dice *rand.Rand) any {
+		users, total := bson.M{}, 0
+		for _, user := range []string{"a", "0", "other"} {
+			if n := oneOf(dice, 0, 0, 1, 2); n > 0 {
+				users[user], total = n, total+n
+			}
+		}
+		claims := bson.M{"total": total, "users": users}
+		return oneOf[any](dice, claims, claims, claims, claims, bson.M{"total": 0, "users": nil}, nil, "missing")
+	}, func(dice *rand.Rand, _ *Collection) quotaCall {
+		user, claim := oneOf(dice, "a", "0"), bounds.Step{Delta: 1, Limit: 3}
+		return quotaCall{user: user, name: user, perUser: 1 + dice.Int64N(2), total: oneOf(dice, claim, claim, bounds.Step{Delta: -1, Limit: math.MinInt64})}
+	})
+}
+
+func TestOneInvalidWriteDoesNotFailTheCallsCombinedWithIt(t *testing.T) {
+	t.Parallel()
+	coll := plainCollection(t)
+	validated := options.CreateCollection().SetValidator(doc("tags", doc("$ne", "bad")))
+	require.NoError(t, coll.Database().CreateCollection(t.Context(), coll.Name(), validated))
+	_, err := coll.InsertOne(t.Context(), item("tags", bson.A{}))
+	require.NoError(t, err)
+	c := wrap(t, coll, Config{})
+	together(40, func(i int) {
+		var err error
+		tag := fmt.Sprint(i)
+		if i%10 < 2 {
+			tag = "bad"
+		}
+		if i%2 == 0 {
+			_, err = c.AddToSet(t.Context(), 1, "tags", tag)
+		} else {
+			_, _, err = Update(t.Context(), c, 1, func(d *struct{ Tags []string }) error { d.Tags = append(d.Tags, tag); return nil })
+		}
+		if tag == "bad" {
+			assert.ErrorIs(t, err, turnlock.ErrRefused)
+			assert.ErrorAs(t, err, new(mongo.WriteException))
+		} else {
+			assert.NoError(t, err)
+		}
+	})
+	assert.Len(t, itemsOf(stored(t, c, 1).Lookup("tags")), 32)
+}
