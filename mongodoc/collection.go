@@ -16,6 +16,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/mongostep"
 )
 
 // Defaults of [Config].
@@ -34,8 +35,8 @@ type Config struct {
 	// VersionField is a top-level number that every write raises, such as Mongoose's "__v".
 	// Empty keeps the version inside Field.
 	VersionField string
-	// WriteConcern replaces the default, which is majority whatever the collection's own
-	// is. With less, a failover can undo a write that was reported as done.
+	// WriteConcern replaces the default, which is a journaled majority whatever the
+	// collection's own is. With less, a crash can undo a write that was reported as done.
 	WriteConcern *writeconcern.WriteConcern
 	// Timeout bounds each request to the server, so that one lost reply doesn't hold up a
 	// document for ever. Zero means [DefaultTimeout].
@@ -50,6 +51,8 @@ type Collection struct {
 	// Both read from the primary. coll reads what a majority has, and latest what the
 	// primary has, which is only good for a write that checks it.
 	coll, latest *mongo.Collection
+	// durable is the result of [Collection.writer].
+	durable atomic.Pointer[mongo.Collection]
 	// field is the bookkeeping field, and version the path of the version.
 	field, version string
 	timeout        time.Duration
@@ -94,11 +97,33 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 	c.coll = coll.Clone(safe)
 	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
 	c.archive, c.remember = coll.Database().Collection(coll.Name()+ArchiveSuffix, safe), cmp.Or(cfg.Remember, DefaultRemember)
+	if cfg.WriteConcern != nil {
+		c.durable.Store(c.coll)
+	}
 	var err error
 	if c.codec, err = codecOf(coll); err != nil {
 		return nil, err
 	}
 	return c, nil
+}
+
+// writer returns the collection for writes. Which concern outlasts a crash depends on the
+// kind of server, so the first call asks. Its error says that nothing was written.
+func (c *Collection) writer(ctx context.Context) (*mongo.Collection, error) {
+	switch durable := c.durable.Load(); {
+	case ctx.Err() != nil:
+		return nil, withContext(ctx, ctx.Err())
+	case durable != nil:
+		return durable, nil
+	case inTransaction(ctx): // the commit has the concern
+		return c.coll, nil
+	}
+	concern, err := mongostep.Durable(ctx, c.coll.Database())
+	if err != nil {
+		return nil, readError(ctx, err)
+	}
+	c.durable.Store(c.coll.Clone(options.Collection().SetWriteConcern(concern)))
+	return c.durable.Load(), nil
 }
 
 func topLevel(name string) bool {

@@ -74,14 +74,7 @@ func (c *Collection) read(ctx context.Context, r *request, fields bson.D) (raw b
 	if r.fence.lease == nil {
 		raw, err = c.find(ctx, c.coll, r.id, fields)
 	} else {
-		opts := options.FindOneAndUpdate().SetReturnDocument(options.After)
-		if fields != nil {
-			opts.SetProjection(fields)
-		}
-		ctx, cancel := c.bounded(ctx)
-		defer cancel()
-		raw, err = c.coll.FindOneAndUpdate(ctx, r.id.filter(), r.fence.stamp(nil), opts).Raw()
-		err = readError(ctx, err)
+		raw, err = c.findAndUpdate(ctx, r.id.filter(), r.fence.stamp(nil), fields, options.After, readError)
 	}
 	if err != nil {
 		return nil, err

@@ -217,10 +217,8 @@ func (run *guardRun[C]) commit(ctx context.Context, b *combine.Batch[*guarded[C]
 
 // writeAndCount plays the calls again, from the value that the write found.
 func (run *guardRun[C]) writeAndCount(ctx context.Context, calls []*guarded[C], filter, update bson.D, known memory) (bool, error) {
-	ctx, cancel := run.c.bounded(ctx)
-	defer cancel()
-	raw, err := run.c.coll.FindOneAndUpdate(ctx, filter, update, options.FindOneAndUpdate().SetProjection(run.projection(calls, false))).Raw()
-	if err = writeError(ctx, err); errors.Is(err, turnlock.ErrNotFound) {
+	raw, err := run.c.findAndUpdate(ctx, filter, update, run.projection(calls, false), options.Before, writeError)
+	if errors.Is(err, turnlock.ErrNotFound) {
 		return false, nil
 	} else if err != nil {
 		return false, err

@@ -142,13 +142,30 @@ func (c *Collection) find(ctx context.Context, from *mongo.Collection, id docID,
 
 // updateOne reports whether the filter matched, and so whether the update was made.
 func (c *Collection) updateOne(ctx context.Context, filter, update bson.D) (bool, error) {
-	if ctx.Err() != nil {
-		return false, withContext(ctx, ctx.Err())
-	}
 	ctx, cancel := c.bounded(ctx)
 	defer cancel()
-	result, err := c.coll.UpdateOne(ctx, filter, update)
+	coll, err := c.writer(ctx)
+	if err != nil {
+		return false, err
+	}
+	result, err := coll.UpdateOne(ctx, filter, update)
 	return err == nil && result.MatchedCount == 1, writeError(ctx, err)
+}
+
+// findAndUpdate returns the document that the filter matched, or the given fields of it.
+func (c *Collection) findAndUpdate(ctx context.Context, filter, update, fields bson.D, state options.ReturnDocument, classify func(context.Context, error) error) (bson.Raw, error) {
+	ctx, cancel := c.bounded(ctx)
+	defer cancel()
+	coll, err := c.writer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	opts := options.FindOneAndUpdate().SetReturnDocument(state)
+	if fields != nil {
+		opts.SetProjection(fields)
+	}
+	raw, err := coll.FindOneAndUpdate(ctx, filter, update, opts).Raw()
+	return raw, classify(ctx, err)
 }
 
 // withOperator adds elements to one operator of an update, whose values are all bson.D.

@@ -150,11 +150,7 @@ func TestStockIsReadAtOneMoment(t *testing.T) {
 	c, proxy := proxied(t, newCollection(t))
 	asked := proxy.NextRequest("snapshot")
 	holds(t, 0, stockOn(t, c, 2).Value)
-	select {
-	case <-asked:
-	default:
-		t.Error("the shards were not read from a snapshot")
-	}
+	assertClosed(t, asked)
 }
 
 func TestShardsArePartOfATransaction(t *testing.T) {

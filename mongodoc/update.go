@@ -87,7 +87,11 @@ func (c *Collection) Delete(ctx context.Context, id any, at Version, opts ...Opt
 		}
 		ctx, cancel := c.bounded(ctx)
 		defer cancel()
-		result, err := c.coll.DeleteOne(ctx, c.admitted(r, c.unchanged(r.id, rev)))
+		coll, err := c.writer(ctx)
+		if err != nil {
+			return err
+		}
+		result, err := coll.DeleteOne(ctx, c.admitted(r, c.unchanged(r.id, rev)))
 		if err == nil && result.DeletedCount == 0 {
 			return combine.ErrLater // the next read says why
 		}

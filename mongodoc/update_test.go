@@ -234,13 +234,13 @@ func TestTheCollectionsOwnEncodingIsUsed(t *testing.T) {
 	assert.Equal(t, `{"n":2}`, dataOf(t, c))
 }
 
-func TestALargeDocumentIsUpdatedOrClearlyRefused(t *testing.T) {
+func TestALargeDocumentIsUpdatedAndATooLargeOneRefused(t *testing.T) {
 	t.Parallel()
-	type large struct{ Text string }
+	type large struct{ Text, More string }
 	c := newCollection(t, item("n", 0, "text", strings.Repeat("x", 9<<20)))
 	_, _, err := Update(t.Context(), c, 1, increment)
 	require.NoError(t, err)
-	_, _, err = Update(t.Context(), c, 1, func(d *large) error { d.Text += "y"; return nil })
+	_, _, err = Update(t.Context(), c, 1, func(d *large) error { d.More = d.Text; return nil })
 	assert.ErrorIs(t, err, turnlock.ErrRefused)
 }
 
