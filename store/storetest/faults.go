@@ -20,15 +20,18 @@ func (e leases) DroppedReplyToAnAcquireMakesOneHold(*testing.T) {
 		a, wire := e.linked()
 		b := e.client()
 		e.unlock(e.must(b.Lock(e.ctx, "other"))) // so that the first reply isn't a request for the script
-		dropped := drop(wire, "unanswered")
-		l := e.must(a.TryLock(e.ctx, "name", turnlock.Owner("unanswered")))
-		receive(t, dropped)
-		state := e.inspect(b, "name")
-		require.Empty(t, state.Waiters)
-		require.Len(t, state.Holders, 1)
-		require.Equal(t, l.Token(), state.Holders[0].Token)
-		e.unlock(l)
-		e.must(b.TryLock(e.ctx, "name"))
+		// Sent again, a writer's join could be busy with itself, and a reader's could enter twice.
+		for _, m := range modes {
+			dropped := drop(wire, "unanswered")
+			l := e.must(a.TryLock(e.ctx, m.name, m.options(turnlock.Owner("unanswered"))...))
+			receive(t, dropped)
+			state := e.inspect(b, m.name)
+			require.Empty(t, state.Waiters)
+			require.Len(t, state.Holders, 1)
+			require.Equal(t, l.Token(), state.Holders[0].Token)
+			e.unlock(l)
+			e.must(b.TryLock(e.ctx, m.name))
+		}
 	})
 }
 
@@ -124,14 +127,16 @@ func (e leases) LostNotificationCostsAtMostASecond(t *testing.T) {
 		t.Skip("the store's clients poll")
 	}
 	a, deaf := e.client(), e.clientOn(deafStore{s}, turnlock.Config{})
-	e.until("a waiter is in within a second", func() bool {
+	handOver := func() time.Duration {
 		holder := e.must(a.Lock(e.ctx, "name"))
 		next := e.queue(deaf, "name")
 		e.unlock(holder)
 		released := time.Now()
 		e.unlock(next.granted())
-		return next.ended.Sub(released) < time.Second
-	})
+		return next.ended.Sub(released)
+	}
+	handOver() // a client's first wait subscribes, and then takes an extra look
+	e.until("a waiter is in within a second", func() bool { return handOver() < time.Second })
 }
 
 func (e leases) WaiterKeepsItsPlaceThroughACut(*testing.T) {

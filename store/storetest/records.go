@@ -64,6 +64,13 @@ func (e contract) ReadNeverExpiresAnEntry(t *testing.T) {
 	require.True(t, m.apply(t, store.Change{Key: "key"})[0].Empty())
 }
 
+// A store may save time by not looking at the tail of a queue.
+func (e contract) WaiterExpiresAtTheTailOfAQueueThatNothingTouches(t *testing.T) {
+	m := e.model()
+	m.apply(t, joining("key", writer("a", time.Hour), writer("b", time.Hour), writer("c", time.Hour), writer("d", 300*time.Millisecond)))
+	e.until("the last waiter is gone", func() bool { return len(m.apply(t, store.Change{Key: "key"})[0].Entries) < 4 })
+}
+
 func (e contract) ListPagesThroughEveryKey(t *testing.T) {
 	m := e.model()
 	keys := m.fill("many/", 2100, time.Hour)
