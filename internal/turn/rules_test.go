@@ -80,7 +80,8 @@ func TestLateJoinIsRemovedInTheBackground(t *testing.T) {
 	require.False(t, s.key.Plan(s.now).Idle, "the join may still turn up")
 
 	s.key.Observe(s.apply(late), s.now)
-	for s.key.Plan(s.now).Need == turn.NeedApply {
+	for range 2 { // one to confirm what the read showed, one to leave
+		require.Equal(t, turn.NeedApply, s.key.Plan(s.now).Need)
 		s.roundTrip()
 	}
 	require.Empty(t, s.record.Entries)
