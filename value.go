@@ -86,14 +86,14 @@ func (c *Client) Claim(ctx context.Context, name string, mark Mark, opts ...Opti
 		return nil, nil, waitError(ctx, name, o)
 	}
 	claim := &Claim{Lease: newLease(ctx, g)}
-	if found := valueOf(*g.hold.Snapshot); found == nil {
+	if found := g.hold.Snapshot.Value; found == nil {
 		// It was granted after a wait, so its join wrote no mark.
 		if err := claim.Put(ctx, mark.Data, mark.Retain); err != nil {
 			claim.abandon(true)
 			return nil, nil, markError(ctx, name, err)
 		}
-	} else if found.writer != g.hold.ID {
-		claim.Abandoned = found
+	} else if found.Writer != g.hold.ID {
+		claim.Abandoned = valueOf(*g.hold.Snapshot)
 	}
 	return claim, nil, nil
 }

@@ -81,3 +81,24 @@ func ExampleDoOrRecover() {
 	// the bank didn't answer: outcome unknown / abandoned
 	// receipt 1 <nil>
 }
+
+func ExampleNewRequest() {
+	table := map[string][]byte{} // in your database, with the name as its primary key
+	for range 2 {
+		request, err := once.NewRequest[int]("transfer", "key-1", []byte("5 from a to b"))
+		if err != nil {
+			log.Fatal(err)
+		}
+		var result once.Result[int]
+		if record, found := table[request.Name()]; found {
+			result, err = request.Replay(record)
+		} else {
+			balance := 95 // the effect, in the transaction that inserts the record
+			table[request.Name()], result = request.Record(balance, nil)
+		}
+		fmt.Println(result.Value, result.Replayed, err)
+	}
+	// Output:
+	// 95 false <nil>
+	// 95 true <nil>
+}

@@ -140,7 +140,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case refusal != nil:
 		refusal.write(w)
 	case req.key == "":
-		g.next.ServeHTTP(w, req.handOn(r.Context(), r))
+		req.serve(r.Context(), g.next, w, r)
 	default:
 		x := &exchange{guard: g, w: w, r: r, request: req}
 		x.answer(x.do())
@@ -161,7 +161,7 @@ func (x *exchange) do() (once.Result[[]byte], error) {
 
 func (x *exchange) run(ctx context.Context, a once.Attempt) ([]byte, error) {
 	x.attempt, x.recorder = a, newRecorder(x.w)
-	x.next.ServeHTTP(x.recorder, x.request.handOn(context.WithValue(ctx, exchangeKey{}, x), x.r))
+	x.request.serve(context.WithValue(ctx, exchangeKey{}, x), x.next, x.recorder, x.r)
 	response := x.recorder.end()
 	switch response.status {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout, http.StatusTooManyRequests:
@@ -184,7 +184,7 @@ func (x *exchange) answer(result once.Result[[]byte], err error) {
 	case err == nil:
 		x.replay(result.Value)
 	case errors.Is(err, turnlock.ErrAlreadyHeld): // the middleware is mounted twice
-		x.next.ServeHTTP(x.w, x.request.handOn(x.r.Context(), x.r))
+		x.request.serve(x.r.Context(), x.next, x.w, x.r)
 	default:
 		p := problemFor(err)
 		if p.status >= http.StatusInternalServerError && x.r.Context().Err() == nil {

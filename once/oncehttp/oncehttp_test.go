@@ -12,6 +12,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -194,6 +195,19 @@ func TestForms(t *testing.T) {
 		s.expect("200 2", "POST /", "amount=5", "Content-Type", "application/x-www-form-urlencoded")
 		s.expect("422 key_reused", "POST /", "amount=6", "Content-Type", "application/x-www-form-urlencoded")
 	}
+}
+
+func TestUploadsAreRemoved(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	s := newSite(t, oncehttp.Options{}, func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseMultipartForm(0))
+		files, _ := os.ReadDir(dir)
+		fmt.Fprint(w, len(files))
+	})
+	const form = "--b\r\nContent-Disposition: form-data; name=a; filename=a\r\n\r\ndata\r\n--b--\r\n"
+	s.expect("200 1", "POST /a", form, "Content-Type", "multipart/form-data; boundary=b")
+	s.expect("200 1", "POST /b", form, "Content-Type", "multipart/form-data; boundary=b")
 }
 
 func TestBadBodiesLeaveTheKeyFree(t *testing.T) {

@@ -50,6 +50,17 @@ func (req *request) handOn(ctx context.Context, r *http.Request) *http.Request {
 	return r
 }
 
+// serve runs the handler on a copy of r. net/http removes only the original's uploads.
+func (req *request) serve(ctx context.Context, h http.Handler, w http.ResponseWriter, r *http.Request) {
+	inner := req.handOn(ctx, r)
+	defer func() {
+		if form := inner.MultipartForm; form != nil && form != r.MultipartForm {
+			_ = form.RemoveAll()
+		}
+	}()
+	h.ServeHTTP(w, inner)
+}
+
 func (g *guard) read(w http.ResponseWriter, r *http.Request) (req request, refusal *problem) {
 	var err error
 	if g.Key == nil {
