@@ -136,11 +136,6 @@ func (c *Collection) book(name string) string { return c.field + "." + name }
 // bump is the element of $inc that raises the version. Every write of data carries it.
 func (c *Collection) bump() bson.E { return bson.E{Key: c.version, Value: int32(1)} }
 
-// bumpStage is [Collection.bump] for an update pipeline.
-func (c *Collection) bumpStage() bson.D {
-	return doc("$set", doc(c.version, doc("$add", bson.A{doc("$ifNull", bson.A{"$" + c.version, 0}), 1})))
-}
-
 // checkPath refuses a dotted path that a caller may not write to.
 func (c *Collection) checkPath(path string) error {
 	for part := range strings.SplitSeq(path, ".") {

@@ -22,29 +22,30 @@ import (
 // lets the condition test the guess.
 
 // A rule is one family of guarded updates. C is the type of a call's arguments and answer.
+// Its methods and those of a model are exported because linters lose track of them otherwise.
 type rule[C any] interface {
-	// guess returns a model of a value with which the calls are likely to succeed.
-	guess(field string, calls []*guarded[C]) model[C]
-	// load returns the model of a stored value, which is zero if the field is missing.
-	load(field string, value bson.RawValue) (model[C], error)
-	// paths returns what load needs of the field.
-	paths(field string, calls []*guarded[C]) []string
+	// Guess returns a model of a value with which the calls are likely to succeed.
+	Guess(field string, calls []*guarded[C]) model[C]
+	// Load returns the model of a stored value, which is zero if the field is missing.
+	Load(field string, value bson.RawValue) (model[C], error)
+	// Paths returns what Load needs of the field.
+	Paths(field string, calls []*guarded[C]) []string
 }
 
 // A model plays calls on one field.
 type model[C any] interface {
-	// apply plays a call. An error is a refusal, and changes nothing.
-	apply(call *C) (changed bool, err error)
-	// report puts the present value in a call's answer.
-	report(call *C)
-	// write returns the condition under which the calls so far fare the same, and their update.
-	write() (condition, update bson.D)
+	// Apply plays a call. An error is a refusal, and changes nothing.
+	Apply(call *C) (changed bool, err error)
+	// Report puts the present value in a call's answer.
+	Report(call *C)
+	// Write returns the condition under which the calls so far fare the same, and their update.
+	Write() (condition, update bson.D)
 }
 
-// wholeField is the paths method of a rule that needs all of its field.
+// wholeField is the Paths method of a rule that needs all of its field.
 type wholeField[C any] struct{}
 
-func (wholeField[C]) paths(field string, _ []*guarded[C]) []string { return []string{field} }
+func (wholeField[C]) Paths(field string, _ []*guarded[C]) []string { return []string{field} }
 
 // guarded is one call.
 type guarded[C any] struct {
@@ -102,13 +103,13 @@ func (run *guardRun[C]) tryGuess(ctx context.Context, b *combine.Batch[*guarded[
 	if err != nil {
 		return err
 	}
-	m := run.rule.guess(run.field, b.Calls)
+	m := run.rule.Guess(run.field, b.Calls)
 	p := play(m, b.Calls, known)
 	// Only a stored value can show why a call is refused.
 	if p.changes == 0 || p.refusals > 0 {
 		return combine.ErrAgain
 	}
-	condition, update := m.write()
+	condition, update := m.Write()
 	filter := append(run.r.id.filter(), condition...)
 	if len(ops) > 0 {
 		filter = append(filter, run.c.hasRoom(len(ops)))
@@ -142,7 +143,7 @@ func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C
 		return err
 	}
 	value := lookup(raw, run.field)
-	m, err := run.rule.load(run.field, value)
+	m, err := run.rule.Load(run.field, value)
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C
 	if p.changes == 0 {
 		return nil
 	}
-	condition, update := m.write()
+	condition, update := m.Write()
 	filter := append(run.r.id.filter(), condition...)
 	if whole {
 		rev, err := c.revisionOf(raw)
@@ -165,7 +166,7 @@ func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C
 
 // projection names the fields that an attempt reads.
 func (run *guardRun[C]) projection(calls []*guarded[C], withOps bool) bson.D {
-	paths := run.rule.paths(run.field, calls)
+	paths := run.rule.Paths(run.field, calls)
 	// A projection can't index an array.
 	if parts := strings.Split(run.field, "."); len(parts) > 1 {
 		for i, part := range parts[1:] {
@@ -223,7 +224,7 @@ func (run *guardRun[C]) writeAndCount(ctx context.Context, calls []*guarded[C], 
 	} else if err != nil {
 		return false, err
 	}
-	if m, err := run.rule.load(run.field, lookup(raw, run.field)); err == nil { // the condition has checked its type
+	if m, err := run.rule.Load(run.field, lookup(raw, run.field)); err == nil { // the condition has checked its type
 		play(m, calls, known)
 	}
 	return true, nil
@@ -249,10 +250,10 @@ func play[C any](m model[C], calls []*guarded[C], known memory) (p played) {
 		if seen {
 			g.refusal = g.op.sameAs(amount)
 			g.changed, g.replayed = g.refusal == nil, g.refusal == nil
-		} else if g.changed, g.refusal = m.apply(&g.call); g.changed {
+		} else if g.changed, g.refusal = m.Apply(&g.call); g.changed {
 			p.changes++
 		}
-		m.report(&g.call)
+		m.Report(&g.call)
 		if p.counts = p.counts || g.counts; g.refusal != nil {
 			p.refusals++
 		}

@@ -74,7 +74,7 @@ type numberCall struct {
 
 type numberRule struct{ wholeField[numberCall] }
 
-func (numberRule) guess(field string, calls []*guarded[numberCall]) model[numberCall] {
+func (numberRule) Guess(field string, calls []*guarded[numberCall]) model[numberCall] {
 	var likely guesser
 	for _, g := range calls {
 		likely.admit(g.call.step)
@@ -82,7 +82,7 @@ func (numberRule) guess(field string, calls []*guarded[numberCall]) model[number
 	return likely.number(field)
 }
 
-func (numberRule) load(field string, value bson.RawValue) (model[numberCall], error) {
+func (numberRule) Load(field string, value bson.RawValue) (model[numberCall], error) {
 	return loadNumber(field, value)
 }
 
@@ -142,7 +142,7 @@ func gap(a, b int64) uint64 {
 	return uint64(b) - uint64(a)
 }
 
-func (n *number) apply(call *numberCall) (bool, error) {
+func (n *number) Apply(call *numberCall) (bool, error) {
 	err := n.move(call.step)
 	return err == nil, err
 }
@@ -165,9 +165,9 @@ func (n *number) move(step bounds.Step) error {
 	return err
 }
 
-func (n *number) report(call *numberCall) { call.value = n.value }
+func (n *number) Report(call *numberCall) { call.value = n.value }
 
-func (n *number) write() (condition, update bson.D) {
+func (n *number) Write() (condition, update bson.D) {
 	delta := n.value - n.start
 	integer := n.stored.Type == bson.TypeInt32 || n.stored.Type == bson.TypeInt64
 	if !integer || (delta < 0) != (n.value < n.start) { // $inc would round, fail or overflow

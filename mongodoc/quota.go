@@ -96,7 +96,7 @@ type quotaCall struct {
 
 type quotaRule struct{}
 
-func (quotaRule) paths(field string, calls []*guarded[quotaCall]) []string {
+func (quotaRule) Paths(field string, calls []*guarded[quotaCall]) []string {
 	paths := []string{field + ".total"}
 	for _, g := range calls {
 		paths = append(paths, field+".users."+g.call.name)
@@ -106,7 +106,7 @@ func (quotaRule) paths(field string, calls []*guarded[quotaCall]) []string {
 }
 
 // guess supposes that whoever claims has none, and whoever gives back has one.
-func (quotaRule) guess(field string, calls []*guarded[quotaCall]) model[quotaCall] {
+func (quotaRule) Guess(field string, calls []*guarded[quotaCall]) model[quotaCall] {
 	m := &quotaModel{field: field, exists: true, hasUsers: true, stored: map[string]bson.RawValue{}, held: map[string]int64{}}
 	var likely guesser
 	for _, g := range calls {
@@ -125,7 +125,7 @@ func (quotaRule) guess(field string, calls []*guarded[quotaCall]) model[quotaCal
 	return m
 }
 
-func (quotaRule) load(field string, value bson.RawValue) (model[quotaCall], error) {
+func (quotaRule) Load(field string, value bson.RawValue) (model[quotaCall], error) {
 	users := subfield(value, "users")
 	for _, v := range []bson.RawValue{value, users} {
 		if !unset(v) && v.Type != bson.TypeEmbeddedDocument {
@@ -145,7 +145,7 @@ type quotaModel struct {
 	held map[string]int64
 }
 
-func (m *quotaModel) apply(call *quotaCall) (bool, error) {
+func (m *quotaModel) Apply(call *quotaCall) (bool, error) {
 	held, ok := m.held[call.name]
 	if !ok {
 		if held, ok = wholeNumber(m.stored[call.name]); !ok {
@@ -165,11 +165,11 @@ func (m *quotaModel) apply(call *quotaCall) (bool, error) {
 	return true, nil
 }
 
-func (*quotaModel) report(*quotaCall) {}
+func (*quotaModel) Report(*quotaCall) {}
 
-func (m *quotaModel) write() (condition, update bson.D) {
+func (m *quotaModel) Write() (condition, update bson.D) {
 	users := m.field + ".users"
-	condition, update = m.total.write()
+	condition, update = m.total.Write()
 	if m.hasUsers {
 		condition = append(condition, bson.E{Key: users, Value: doc("$type", "object")})
 		for name, held := range m.held {

@@ -175,7 +175,8 @@ func withOperator(update bson.D, operator string, elements ...bson.E) bson.D {
 	}
 	for i, e := range update {
 		if present, ok := e.Value.(bson.D); ok && e.Key == operator {
-			update[i].Value = append(present, elements...)
+			present = append(present, elements...)
+			update[i].Value = present
 			return update
 		}
 	}

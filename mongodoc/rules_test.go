@@ -49,7 +49,7 @@ func checkRule[C any](t *testing.T, rule rule[C], value func(*rand.Rand) any, ca
 		for i := range calls {
 			calls[i] = &guarded[C]{call: call(dice, c)}
 		}
-		planned, found, m := value(dice), value(dice), rule.guess("f", calls)
+		planned, found, m := value(dice), value(dice), rule.Guess("f", calls)
 		if seed%3 == 0 {
 			found = planned
 		}
@@ -57,14 +57,14 @@ func checkRule[C any](t *testing.T, rule rule[C], value func(*rand.Rand) any, ca
 			reset(planned)
 			raw, err := c.find(t.Context(), c.latest, r.id, run.projection(calls, false))
 			require.NoError(t, err)
-			m, err = rule.load("f", raw.Lookup("f"))
+			m, err = rule.Load("f", raw.Lookup("f"))
 			require.NoError(t, err)
 		}
 		if play(m, calls, memory{}).changes == 0 {
 			continue
 		}
 		reset(found)
-		condition, update := m.write()
+		condition, update := m.Write()
 		matched, err := c.updateOne(t.Context(), append(item(), condition...), update)
 		require.NoError(t, err, "seed %d", seed)
 		if !matched {

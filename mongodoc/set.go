@@ -33,12 +33,12 @@ type setCall struct {
 
 type setRule struct{ wholeField[setCall] }
 
-func (rule setRule) guess(field string, _ []*guarded[setCall]) model[setCall] {
-	m, _ := rule.load(field, sealed(bson.TypeArray, nil))
+func (rule setRule) Guess(field string, _ []*guarded[setCall]) model[setCall] {
+	m, _ := rule.Load(field, sealed(bson.TypeArray, nil))
 	return m
 }
 
-func (setRule) load(field string, value bson.RawValue) (model[setCall], error) {
+func (setRule) Load(field string, value bson.RawValue) (model[setCall], error) {
 	if !unset(value) && value.Type != bson.TypeArray {
 		return nil, wrongType(field, value, "an array")
 	}
@@ -56,7 +56,7 @@ type setModel struct {
 	found, added  []bson.RawValue
 }
 
-func (m *setModel) apply(call *setCall) (bool, error) {
+func (m *setModel) Apply(call *setCall) (bool, error) {
 	if m.asked[call.key] {
 		return false, nil
 	}
@@ -68,9 +68,9 @@ func (m *setModel) apply(call *setCall) (bool, error) {
 	return true, nil
 }
 
-func (*setModel) report(*setCall) {}
+func (*setModel) Report(*setCall) {}
 
-func (m *setModel) write() (condition, update bson.D) {
+func (m *setModel) Write() (condition, update bson.D) {
 	if !m.exists {
 		return bson.D{still(m.field, bson.RawValue{})}, doc("$set", doc(m.field, m.added))
 	}

@@ -140,12 +140,12 @@ func sameValue(a, b bson.RawValue) bool { return canonical(a).Equal(canonical(b)
 
 type stateRule struct{ wholeField[stateCall] }
 
-func (stateRule) guess(field string, calls []*guarded[stateCall]) model[stateCall] {
+func (stateRule) Guess(field string, calls []*guarded[stateCall]) model[stateCall] {
 	from := calls[0].call.from[0]
 	return &stateModel{field: field, stored: from, state: from}
 }
 
-func (stateRule) load(field string, value bson.RawValue) (model[stateCall], error) {
+func (stateRule) Load(field string, value bson.RawValue) (model[stateCall], error) {
 	if value.Type == bson.TypeArray {
 		return nil, wrongType(field, value, "a state")
 	}
@@ -161,7 +161,7 @@ type stateModel struct {
 	set    map[string]any
 }
 
-func (m *stateModel) apply(call *stateCall) (bool, error) {
+func (m *stateModel) Apply(call *stateCall) (bool, error) {
 	state := m.state
 	if m.played++; unset(state) {
 		state = call.zero
@@ -185,9 +185,9 @@ func (m *stateModel) apply(call *stateCall) (bool, error) {
 	return true, nil
 }
 
-func (m *stateModel) report(call *stateCall) { call.state = m.state }
+func (m *stateModel) Report(call *stateCall) { call.state = m.state }
 
-func (m *stateModel) write() (condition, update bson.D) {
+func (m *stateModel) Write() (condition, update bson.D) {
 	for path, value := range m.set {
 		update = withOperator(update, "$set", bson.E{Key: path, Value: value})
 	}
