@@ -106,11 +106,15 @@ func (u *Unique) insert(ctx context.Context, document bson.Raw) (stored bson.Raw
 	}
 	ctx, cancel := u.c.bounded(ctx)
 	defer cancel()
+	coll, err := u.c.writer(ctx)
+	if err != nil {
+		return nil, false, err
+	}
 	// An upsert, since a duplicate key would abort a transaction. With the hint, the server
 	// itself refuses once the index is gone.
 	opts := options.FindOneAndUpdate().SetUpsert(true).SetHint(u.name).SetCollation(u.collation)
 	for attempt := 1; ; attempt++ {
-		stored, err = u.c.coll.FindOneAndUpdate(ctx, filter, doc("$setOnInsert", document), opts).Raw()
+		stored, err = coll.FindOneAndUpdate(ctx, filter, doc("$setOnInsert", document), opts).Raw()
 		if errors.Is(err, mongo.ErrNoDocuments) {
 			return document, true, nil
 		}

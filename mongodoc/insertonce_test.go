@@ -2,6 +2,7 @@ package mongodoc
 
 import (
 	"context"
+	"crypto/rand"
 	"sync/atomic"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/testserver"
 )
 
 type employee struct {
@@ -75,6 +77,24 @@ func TestInsertOnceGivesAllCopiesOneDocument(t *testing.T) {
 		require.EqualValues(t, got[0].Copy, storedInt(t, u.c, got[0].ID, "copy"))
 	}
 	require.Equal(t, 5, documentsIn(t, u.c.coll))
+}
+
+func TestOnAStandaloneServerInsertOnceWorksAndKeysAreRefused(t *testing.T) {
+	t.Parallel()
+	coll := connect(t, testserver.Shared(t, testserver.Mongo()).URL).Database(testserver.MongoDatabase).Collection(rand.Text())
+	_, err := NewKeys(t.Context(), coll, KeysOptions{})
+	require.ErrorContains(t, err, "standalone")
+
+	c := wrap(t, coll, Config{})
+	addIndex(t, c, options.Index().SetUnique(true), "number")
+	u, err := c.Unique(t.Context(), "number")
+	require.NoError(t, err)
+	together(20, func(i int) {
+		stored, inserted, err := InsertOnce(t.Context(), u, employee{Copy: i})
+		assert.NoError(t, err)
+		assert.Equal(t, inserted, stored.Copy == i)
+	})
+	require.Equal(t, 1, documentsIn(t, coll))
 }
 
 func TestInsertOnceNeedsItsIndex(t *testing.T) {

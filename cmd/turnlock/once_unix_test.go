@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -36,7 +37,7 @@ func (h *host) begin(flagsAndKey string) *process {
 
 func TestOnceRunsOneOfManyCopies(t *testing.T) {
 	h := newHost(t)
-	h.use(testserver.Shared(t, testserver.Redis()).URL + "?namespace=" + t.Name())
+	h.use(testserver.Shared(t, testserver.Redis()).URL + "?namespace=" + rand.Text())
 	var copies []*process
 	for range 8 {
 		copies = append(copies, h.start(`turnlock once k -- sh -c 'echo ran >>log; printf "\000\377%s" $$; echo noise >&2'`))
@@ -69,7 +70,7 @@ func TestOnceWhileRunning(t *testing.T) {
 	first := h.begin("k")
 	waiter := h.start(`turnlock once k -- echo second`)
 	h.start(`turnlock once -n k -- echo third`).exits(exitBusy)
-	h.prints("", `turnlock once -w 0.05 -E 0 k -- echo third`)
+	h.prints("", `turnlock once -w 2 -E 0 k -- echo third`)
 	h.start(`turnlock once --forget k`).exits(exitBusy)
 	h.start(`turnlock once --inspect k`).stdout.expect("^running: attempt 1")
 	first.release()
@@ -95,6 +96,23 @@ func TestOnceAbandonsTheKeyOfAKilledCommand(t *testing.T) {
 	for _, key := range []string{"a", "b"} {
 		h.start(`turnlock once $1 -- true`, key).exits(exitLost)
 	}
+}
+
+func TestOnceOnATerminal(t *testing.T) {
+	h := newHost(t)
+	s := h.shell("turnlock once a -- " + ask)
+	s.expect("ready1")
+	s.answer("yes")
+	require.Equal(t, "0", s.status())
+	h.prints("ready1\ngot:yes\n", `turnlock once a -- false`)
+
+	first := h.begin("b")
+	s.press("turnlock once b -- false\n")
+	s.expect(`waiting for "b"`)
+	s.press(ctrlC)
+	require.Equal(t, "130", s.status())
+	first.release()
+	require.Equal(t, once.Done, h.inspect("b").State)
 }
 
 func TestOnceEvery(t *testing.T) {
