@@ -25,6 +25,7 @@ var groups = []group{
 	{"mongodoc", "one hot MongoDB document, majority writes; clients x goroutines", mongodocRows},
 	{"redis-delay", "the same on Redis, 1 ms added to each round trip", redisRows(time.Millisecond)},
 	{"mongo-delay", "the same on MongoDB, 1 ms added to each round trip", mongoRows(time.Millisecond)},
+	{"ha", "stores that survive the loss of a server", haRows},
 	{"once", "idempotency keys, all distinct; size of the result x goroutines", onceRows},
 	{"command", "turnlock run on SQLite, beside flock(1)", commandRows},
 	{"leases", "one client holding 100,000 leases", leaseRows},

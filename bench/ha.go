@@ -1,0 +1,18 @@
+package main
+
+import "context"
+
+// haRows joins the rows of the stores that survive the loss of a server.
+func haRows(ctx context.Context, sc *scope) ([]row, error) {
+	var all []row
+	for _, rows := range haParts {
+		more, err := rows(ctx, sc)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, more...)
+	}
+	return all, nil
+}
+
+var haParts = []func(context.Context, *scope) ([]row, error){}
