@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/faultproxy"
 	"github.com/turnlock/turnlock/internal/testserver"
 )
 
@@ -199,6 +200,29 @@ func TestTheServerRefusesAStaleHolder(t *testing.T) {
 			assert.Zero(t, storedInt(t, c, "a", "n"))
 		})
 	}
+}
+
+func TestAWritersLateWriteIsRefusedOnceTheNextOfItsProcessIsIn(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, doc("_id", "a"))
+	far, proxy := proxied(t, c)
+	locks := locksOf(t, far)
+	var late *faultproxy.Held // the write of the writer before
+	together(6, func(int) {
+		assert.NoError(t, locks.WithLock(t.Context(), "a", func(ctx context.Context, l *Lease) error {
+			if late != nil {
+				late.Release()
+				<-late.Answered
+			}
+			ctx, giveUp := context.WithCancel(ctx)
+			held := proxy.HoldNext("overdue")
+			go func() { <-held.Caught; giveUp() }()
+			assert.ErrorIs(t, l.Modify(ctx, doc("$inc", doc("overdue", 1))), turnlock.ErrUnknownOutcome)
+			late = held
+			return nil
+		}))
+	})
+	assert.Zero(t, storedInt(t, c, "a", "overdue"))
 }
 
 func TestDeletingEndsTheWaitsAndIsNoLoss(t *testing.T) {

@@ -25,7 +25,9 @@ const writing = "stamp"
 
 func TestAWorkerDiesBeforeItsWriteWhichArrivesLate(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, serial.Options{Partitions: 1}, "a")
+	s := newSite(t, serial.Options{Partitions: 1})
+	_, err := s.coll.InsertOne(s.ctx, bson.M{"_id": "a", "_turnlock": bson.M{"version": 1}})
+	require.NoError(t, err)
 	q := s.open()
 	s.submit(q, "a", 1, 2, 3)
 	doomed, toRedis, toMongo := s.openProxied()

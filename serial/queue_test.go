@@ -128,6 +128,25 @@ func TestEachCallerGetsItsOwnResult(t *testing.T) {
 	s.await(queues[0], serial.Stats{})
 }
 
+func TestTasksThatArriveDuringAWriteRunOnceAfterIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, serial.Options{}, "a")
+	q, toRedis, _ := s.openProxied()
+	first := s.start(s.open(), "a", 0)
+	acknowledgement := toRedis.HoldNext(":replies:")
+	var runs atomic.Int64
+	s.work(q, func(ctx context.Context, doc *journal, n int) (int, error) {
+		runs.Add(1)
+		return appendTask(ctx, doc, n)
+	}, serial.WorkOptions{})
+	receive(t, acknowledgement.Caught)
+	s.submit(s.open(), "a", 1, 2)
+	acknowledgement.Release()
+	assert.Equal(t, answer{result: 1}, receive(t, first))
+	assert.Equal(t, answer{result: 4}, receive(t, s.start(s.open(), "a", 3)))
+	assert.EqualValues(t, 4, runs.Load())
+}
+
 func TestUnknownFieldsSurviveAndEachChangeRaisesTheVersion(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, serial.Options{})
@@ -220,6 +239,7 @@ func TestAFullQueueRefusesAndTrimsNothing(t *testing.T) {
 	}
 	sending.Wait()
 	require.Len(t, accepted, 10)
+	assert.ErrorIs(t, s.open().Submit(s.ctx, "a", 40), serial.ErrFull)
 	s.work(q, appendTask, serial.WorkOptions{})
 	s.await(q, serial.Stats{})
 	assert.ElementsMatch(t, accepted, s.log("a"))
