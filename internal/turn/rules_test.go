@@ -289,3 +289,18 @@ func TestUnusedClaimTakesBackItsMark(t *testing.T) {
 	s.roundTrip()
 	require.True(t, s.record.Empty(), "lost before its caller heard of it")
 }
+
+func TestReadersWhoComeBackTogetherJoinTogether(t *testing.T) {
+	reader := writer
+	reader.Weight = 1
+	s := newScene()
+	first, _ := s.add(reader), s.add(reader)
+	change := s.send()
+	s.now += 2 * time.Millisecond
+	s.key.Applied(s.apply(change), s.now)
+
+	s.key.Release(&first.claim, nil, false, s.now)
+	s.add(reader)
+	require.Equal(t, turn.NeedNothing, s.key.Plan(s.now).Need, "the other may be about to follow")
+	require.Equal(t, turn.NeedApply, s.key.Plan(s.now+time.Millisecond/2).Need, "a quarter of a round trip later")
+}

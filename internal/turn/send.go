@@ -98,6 +98,13 @@ func (k *Key) joinAt(held bool, now Time) Time {
 	if load := k.load; held && !load.Add(k.queue[0].Weight, k.queue[0].Capacity) {
 		return k.gatherEnd
 	}
+	// Readers who were granted together tend to come back together. The first of them
+	// shouldn't spend a whole write on itself while the others are about to arrive.
+	if held {
+		if last := k.entries[len(k.entries)-1]; last.count > 1 && last.held() {
+			return last.heldSince + min(k.rtt/4, linger)
+		}
+	}
 	return now
 }
 
