@@ -59,12 +59,16 @@ func (c *Collection) writeDrafts(ctx context.Context, b *combine.Batch[*draftCal
 	for i, call := range b.Calls {
 		writes[i] = call.write
 	}
+	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
+	defer cancel()
+	coll, err := c.writer(ctx)
+	if err != nil {
+		return err
+	}
 	if !b.Send() {
 		return combine.ErrAgain
 	}
-	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
-	defer cancel()
-	result, err := c.coll.BulkWrite(ctx, writes, options.BulkWrite().SetOrdered(false))
+	result, err := coll.BulkWrite(ctx, writes, options.BulkWrite().SetOrdered(false))
 	for _, call := range b.Calls {
 		call.saved, call.answered = err == nil && result.MatchedCount == int64(len(writes)), err == nil
 	}

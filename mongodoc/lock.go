@@ -153,7 +153,11 @@ func (l *Lease) Delete(ctx context.Context) error {
 	err := l.guarded(ctx, turnlock.ModeWrite, func(ctx context.Context, filter bson.D) (bool, error) {
 		ctx, cancel := l.c.bounded(ctx)
 		defer cancel()
-		result, err := l.c.coll.DeleteOne(ctx, filter)
+		coll, err := l.c.writer(ctx)
+		if err != nil {
+			return false, err
+		}
+		result, err := coll.DeleteOne(ctx, filter)
 		return err == nil && result.DeletedCount == 1, writeError(ctx, err)
 	})
 	switch {
