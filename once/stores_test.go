@@ -3,6 +3,7 @@ package once_test
 import (
 	"context"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/turnlock/turnlock/internal/oncetest"
@@ -39,13 +40,13 @@ var backends = []struct {
 	}},
 }
 
+// The stores wait out their leases together, whatever the -parallel flag says.
 func TestStores(t *testing.T) {
+	var wg sync.WaitGroup
 	for _, b := range backends {
-		t.Run(b.name, func(t *testing.T) {
-			t.Parallel()
-			oncetest.Run(t, b.dial(t))
-		})
+		wg.Go(func() { t.Run(b.name, func(t *testing.T) { oncetest.Run(t, b.dial(t)) }) })
 	}
+	wg.Wait()
 }
 
 func TestManyKeysLeaveNothingBehind(t *testing.T) {

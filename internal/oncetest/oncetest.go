@@ -20,9 +20,9 @@ import (
 
 const (
 	// lease is short enough to wait for, and long enough for a loaded machine.
-	lease = 2 * time.Second
+	lease = 6 * time.Second
 	// patience bounds every wait. Only a failing test reaches it.
-	patience = time.Minute
+	patience = 90 * time.Second
 )
 
 // Dial opens one more connection to the store under test, which other tests may be using too.

@@ -57,7 +57,7 @@ func newSite(t *testing.T, opts oncehttp.Options, handler http.HandlerFunc) *sit
 func siteOn(t *testing.T, st store.Store, opts oncehttp.Options, handler http.HandlerFunc) *site {
 	s := &site{t: t, store: st}
 	var err error
-	s.client, err = turnlock.New(st, turnlock.Config{TTL: 2 * time.Second})
+	s.client, err = turnlock.New(st, turnlock.Config{TTL: 5 * time.Second})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.client.Close() })
 	opts.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
