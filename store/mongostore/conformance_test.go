@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -28,7 +29,11 @@ func open(ctx context.Context, url string) (store.Store, error) { return mongost
 func connect(t *testing.T, url string, opts ...*options.ClientOptions) *mongo.Database {
 	client, err := mongo.Connect(append(opts, options.Client().ApplyURI(url))...)
 	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, client.Disconnect(context.Background())) })
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second) // its server may have been killed
+		defer cancel()
+		require.NoError(t, client.Disconnect(ctx))
+	})
 	return client.Database(testserver.MongoDatabase)
 }
 
