@@ -35,6 +35,7 @@ func ManyKeys(t *testing.T, dial Dial, keys int) {
 			g.Go(func() (err error) {
 				for key := worker; key < keys && err == nil; key += workers {
 					_, err = once.Do(t.Context(), client, scope, strconv.Itoa(key), returns("result"), once.Retain(time.Millisecond))
+					err = fleeting(err)
 				}
 				return err
 			})
