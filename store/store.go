@@ -24,6 +24,8 @@ type Store interface {
 	// change's effect or is later. An error, for the call or for one key, leaves
 	// open whether the change was applied, unless it wraps [ErrRefused]. The slices in
 	// changes, other than a value's data, may be reused once Apply has returned.
+	// A step that changes nothing in a record with only a finished value need not
+	// raise its revision.
 	Apply(ctx context.Context, changes []Change) ([]Result, error)
 
 	// Read returns the records of keys, in the same order, expired entries

@@ -16,10 +16,12 @@ const (
 	opNothing = iota
 	opForget
 	opPut
+	opFinish // a finished put, followed only by its writer's leave
 	opLeave
 	opUpdate
 	opPlainJoin // one seat, no conditions, and a weight within the capacity
 	opJoin
+	opClaim // a change that is only a join of one seat, with a mark, unless the value is finished
 )
 
 // request is the memory of step.lua's arguments, which calls reuse.
@@ -67,7 +69,11 @@ func (w *opWriter) change(c *store.Change) {
 		w.Text(id)
 	}
 	if p := c.Put; p != nil {
-		w.op(opPut, p.TTL)
+		kind := opPut
+		if p.Done && len(c.Forget)+len(c.Updates)+len(c.Joins) == 0 && len(c.Leave) == 1 && c.Leave[0] == p.ID {
+			kind = opFinish
+		}
+		w.op(kind, p.TTL)
 		w.Text(p.ID)
 		w.Double(p.Ticket)
 		w.Bool(p.Done)
@@ -86,7 +92,7 @@ func (w *opWriter) change(c *store.Change) {
 		w.Bool(u.Freeze)
 	}
 	for i := range c.Joins {
-		w.join(&c.Joins[i])
+		w.join(&c.Joins[i], w.last == 0 && len(c.Joins) == 1)
 	}
 	if w.last == 0 {
 		w.op(opNothing, 0)
@@ -94,17 +100,19 @@ func (w *opWriter) change(c *store.Change) {
 	}
 }
 
-func (w *opWriter) join(j *store.Join) {
+func (w *opWriter) join(j *store.Join, only bool) {
 	kind := opJoin
 	if j.Count == 1 && !j.IfFits && !j.IfUnfinished && j.MarkTTL <= 0 && j.Weight <= j.Capacity {
 		kind = opPlainJoin
+	} else if only && j.Count == 1 && j.IfUnfinished && j.MarkTTL > 0 && j.Weight <= j.Capacity {
+		kind = opClaim
 	}
 	w.op(kind, j.TTL)
 	w.Uint16(0)
 	start := len(w.Writer)
 	w.EntryBody(&store.Entry{ID: j.ID, Seats: j.Seats(), Weight: j.Weight, Capacity: j.Capacity, Owner: j.Owner})
 	binary.LittleEndian.PutUint16(w.Writer[start-2:], uint16(len(w.Writer)-start))
-	if kind == opJoin {
+	if kind >= opJoin {
 		w.Uint8(j.Count)
 		w.Bool(j.IfFits)
 		w.Bool(j.IfUnfinished)
@@ -137,6 +145,9 @@ func decodeReply(reply []any, changes []store.Change) ([]store.Result, error) {
 		if len(reply) >= 2 && reply[0] == int64(i+1) {
 			record, _ := reply[1].(string)
 			results[i], reply = wire.Result(record, now), reply[2:]
+		} else if p := changes[i].Put; p != nil && len(reply) > 0 && reply[0] == int64(-i-1) {
+			value := &store.Value{Data: p.Data, Done: true, Writer: p.ID, Expires: now + p.TTL.Microseconds()}
+			results[i].Snapshot, reply = store.Snapshot{Record: store.Record{Revision: base, Value: value}, Time: now}, reply[1:]
 		} else {
 			results[i].Snapshot = store.Snapshot{Record: store.Step(store.Record{Revision: base - 1}, changes[i], now), Time: now}
 		}

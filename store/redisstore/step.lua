@@ -3,12 +3,12 @@
 -- operations as encode.go packs them.
 -- Reply: the time, the revision that every step started from, and then the position and
 -- the new record of each key that had a record and still has one. The caller can work
--- out the others.
+-- out the others, and those whose position is negated: there a lone holder has finished.
 --
 -- Nothing is written until every key has been worked out, so an error changes nothing.
 -- Redis hashes each byte of each new string, so untouched entries are copied in runs.
 local FORMAT, MAX_ENTRIES, WAITER_TTL, CLIENT_ID, NEVER = 1, 10000, 5000000, 12, 2 ^ 53
-local FORGET, PUT, LEAVE, UPDATE, PLAIN_JOIN, JOIN = 1, 2, 3, 4, 5, 6
+local FORGET, PUT, FINISH, LEAVE, UPDATE, PLAIN_JOIN, JOIN, CLAIM = 1, 2, 3, 4, 5, 6, 7, 8
 local OP, HEADER, TIMES_SIZE = '<BBdHc0', '<BddHI4', 24
 local read, pack, sub, call, args = struct.unpack, struct.pack, string.sub, redis.call, ARGV
 
@@ -22,12 +22,41 @@ if base < now then base = now end
 local reply, highest, set, sets, idle, idles, wakes = {now, base}, base, {false, false, false, false}, 0, {false}, 0, nil
 local parts, none, marked = {false, false, false, false}, {}, false
 
+-- Whether a record is nothing but a live, finished value.
+local function settled(old)
+  if old:byte() > FORMAT then return false end
+  local entries, expires, done = read('<HxxxxdB', old, 18)
+  return entries == 0 and expires > now and done == 1
+end
+
+-- Whether a record has no finished value, and one entry, which is this one and alive.
+local function alone(old, id, ticket)
+  if old:byte() > FORMAT or read('<H', old, 18) ~= 1 then return false end
+  local bytes, expires, itsTicket, _, _, _, _, itsID = read('<I4dddHI4I4Hc0', old, 20)
+  return itsID == id and itsTicket == ticket and expires > now and old:byte(32 + bytes) ~= 1
+end
+
 for i = 1, count do
   local old, new, kind, more, ttl, text = stored[i], nil, nil, nil, nil, nil
   kind, more, ttl, text, at = read(OP, ops, at)
 
   if kind == PLAIN_JOIN and more == 0 and not old then
     new = pack('<BddHI4dddc0', FORMAT, base, now + ttl, 1, TIMES_SIZE + #text, now + ttl, base, now, text)
+  elseif kind == CLAIM and not old then
+    local markTTL, mark
+    markTTL, mark, at = read('<xxxdI4c0', ops, at)
+    marked = true
+    new = pack('<BddHI4dddc0d', FORMAT, base, now + ttl, 1, TIMES_SIZE + #text, now + ttl, base, now, text, now + markTTL) .. mark
+  elseif kind == CLAIM and settled(old) then
+    at = at + 15 + read('<I4', ops, at + 11)
+    reply[#reply + 1] = i
+    reply[#reply + 1] = old
+  elseif kind == FINISH and old and alone(old, text, (read('<d', ops, at))) then
+    local value
+    value, at = read('<I4c0', ops, at + 9)
+    at = at + 12 + #text -- past its LEAVE
+    new = pack('<BddHI4d', FORMAT, base, NEVER, 0, 0, now + ttl) .. value
+    reply[#reply + 1] = -i
   else
     -- All that comes before the joins. The last to leave needs no table.
     local forget, leave, update, put, leaver, pending = none, none, none, nil, nil, 0
@@ -43,7 +72,7 @@ for i = 1, count do
         ticket, weight, seats, freeze, at = read('<dI4I4B', ops, at)
         if update == none then update = {} end
         update[text], pending = {ticket, ttl, weight, seats, freeze}, pending + 1
-      elseif kind == PUT then
+      elseif kind == PUT or kind == FINISH then
         local ticket, done, value
         ticket, done, value, at = read('<dBI4c0', ops, at)
         put = {id = text, ticket = ticket, done = done == 1, expires = now + ttl, value = value}
@@ -124,7 +153,7 @@ for i = 1, count do
     local ticket = base
     while joining do
       local tickets, ifFits, ifUnfinished, markTTL, mark = 1, 0, 0, 0, nil
-      if kind == JOIN then tickets, ifFits, ifUnfinished, markTTL, mark, at = read('<BBBdI4c0', ops, at) end
+      if kind >= JOIN then tickets, ifFits, ifUnfinished, markTTL, mark, at = read('<BBBdI4c0', ops, at) end
       local size, weight, capacity, id = read('<HI4I4Hc0', text)
       local fits = sum + weight <= least and sum + weight <= capacity
       if (fits or ifFits == 0) and not (done and ifUnfinished == 1) and n < MAX_ENTRIES and not (present and present[id]) then

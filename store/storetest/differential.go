@@ -40,6 +40,14 @@ func (m *model) apply(t require.TestingT, changes ...store.Change) []store.Resul
 		require.NoError(t, got.Err)
 		require.False(t, got.Tentative)
 		requireRecent(t, got.Time)
+		if before.Finished() && len(before.Entries) == 0 && got.Revision == before.Revision {
+			// A step that leaves a finished value as it is, and adds nothing, need not be written.
+			want := store.Step(before, c, got.Time)
+			want.Revision = before.Revision
+			require.Equal(t, plain(before), plain(want), "a step on %q was skipped: %+v", c.Key, c)
+			require.Equal(t, plain(before), plain(got.Record))
+			continue
+		}
 		// Keys may share a counter, so a step may start from a higher revision than its key's.
 		ahead := got.Revision - store.Step(before, c, got.Time).Revision
 		require.GreaterOrEqual(t, ahead, int64(0), "the step on %q started below max(previous+1, now)", c.Key)

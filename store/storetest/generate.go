@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"cmp"
 	"flag"
 	"slices"
 	"strings"
@@ -74,6 +75,20 @@ var anyUpdate = rapid.Custom(func(t *rapid.T) store.Update {
 // drawChange draws a change whose joins and leaves name the given ids. A put without an
 // id stands for one by the entry at the head.
 func drawChange(t *rapid.T, ids *rapid.Generator[string], onlyJoins bool) store.Change {
+	// A store may take other paths for the two writes of an idempotency key.
+	switch rapid.IntRange(0, 7).Draw(t, "shape") {
+	case 3:
+		j := joins(ids).Draw(t, "claim")
+		j.Count, j.IfUnfinished, j.MarkTTL = 1, true, anyTTL.Draw(t, "markTTL")
+		return store.Change{Joins: []store.Join{j}}
+	case 4:
+		if !onlyJoins && ids == anyID {
+			id := rapid.SampledFrom([]string{"", "", "", clientIDs[0] + "1"}).Draw(t, "id")
+			return store.Change{Leave: []string{id}, Put: &store.Put{
+				ID: id, Ticket: ticketOffset.Draw(t, "ticket"), Data: anyData.Draw(t, "data"), Done: true, TTL: anyTTL.Draw(t, "ttl"),
+			}}
+		}
+	}
 	if onlyJoins {
 		return store.Change{Joins: rapid.SliceOfN(joins(ids), 1, 4).Draw(t, "joins")}
 	}
@@ -114,6 +129,10 @@ func aim(c store.Change, key string, r store.Record) store.Change {
 			p.ID = r.Entries[0].ID
 		}
 		p.Ticket += ticket(p.ID)
+		if slices.Equal(c.Leave, []string{""}) {
+			p.ID = cmp.Or(p.ID, clientIDs[0])
+			c.Leave = []string{p.ID}
+		}
 	}
 	for i := range c.Updates {
 		c.Updates[i].Ticket += ticket(c.Updates[i].ID)
