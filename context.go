@@ -9,8 +9,8 @@ import (
 
 // heldContext is a context under one or more leases.
 type heldContext struct {
-	context.Context //nolint:containedctx // it is one
-	leases          []*Lease
+	context.Context
+	leases []*Lease
 }
 
 // heldKey asks a context for its grip on a key.

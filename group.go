@@ -14,7 +14,7 @@ const MaxGroup = 1000
 // Group is a set of locks held together.
 type Group struct {
 	leases []*Lease        // by name
-	ctx    context.Context //nolint:containedctx // returned by Context
+	ctx    context.Context // returned by Context
 }
 
 // LockAll takes all the names, or none. A name given twice counts once. Calls can't

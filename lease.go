@@ -31,7 +31,7 @@ type grip struct {
 // [Lease.Unlock]. Its methods are safe for concurrent use.
 type Lease struct {
 	grip     *grip
-	values   context.Context //nolint:containedctx // the source of Context's values
+	values   context.Context // the source of Context's values
 	unlocked atomic.Bool
 
 	// Guarded by grip.mu.
@@ -39,7 +39,7 @@ type Lease struct {
 	listeners []*engine.Listener
 
 	makeCtx sync.Once
-	ctx     context.Context //nolint:containedctx // made on demand
+	ctx     context.Context // made on demand
 
 	release sync.Once
 	ask     *turn.Ask // the release, if the store must confirm it

@@ -115,7 +115,7 @@ func (g *grip) reenter(ctx context.Context, r request, weight, capacity int64) (
 	defer g.mu.Unlock()
 	switch {
 	case g.leases == 0:
-		return nil, nil //nolint:nilnil // see above
+		return nil, nil
 	case ctx.Err() != nil:
 		return nil, named(g.name, contextError(ctx))
 	case g.err() != nil:

@@ -29,7 +29,7 @@ type Engine struct {
 	clock  clock
 	// ctx is the parent of every store call. A caller's context never is: its values
 	// could draw the call into the caller's database transaction.
-	ctx    context.Context //nolint:containedctx // the engine's lifetime
+	ctx    context.Context
 	stop   context.CancelFunc
 	active sync.WaitGroup
 	idle   chan *queue // idle workers receive here

@@ -50,9 +50,10 @@ func (p *poller) saw(turns int, now Time) {
 // the wait so far. Going by the queue's pace instead would feed on itself: one waiter
 // who oversleeps slows the pace, and everyone behind it then oversleeps by more.
 func (p *poller) interval(write time.Duration) time.Duration {
-	further := time.Duration(max(p.turns-1, 0))
-	wait := write*further + (p.looked-p.joined)/16*further/time.Duration(max(p.first, 1)) + (p.looked-p.moved)/8
-	return min(max(wait, write/4, minPoll), turnPoll*(further+1), maxPoll)
+	further := max(p.turns-1, 0)
+	perTurn := write + (p.looked-p.joined)/time.Duration(16*max(p.first, 1))
+	wait := perTurn*time.Duration(further) + (p.looked-p.moved)/8
+	return min(max(wait, write/4, minPoll), turnPoll*time.Duration(further+1), maxPoll)
 }
 
 // turnsAhead counts the writes that must come before our first waiting entry is granted:

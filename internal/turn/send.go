@@ -165,7 +165,7 @@ func (k *Key) seatBlock() {
 		if e == nil || e.spec != c.Spec || !c.shareable(k.env) || e.count == store.MaxSeats {
 			e = k.newEntry(c.Spec)
 		}
-		c.phase, c.entry, c.seat = seated, e, uint8(e.count) //nolint:gosec // below MaxSeats
+		c.phase, c.entry, c.seat = seated, e, uint8(e.count)
 		e.members = append(e.members, c)
 		e.count++
 		k.dequeued(c)

@@ -66,9 +66,9 @@ func (w *world) send(deliver func()) {
 	if w.chance(w.trouble) {
 		w.after(w.upTo(8*time.Second), deliver)
 	}
-	switch {
-	case w.chance(w.trouble):
-	case w.chance(w.trouble):
+	switch lost, late := w.chance(w.trouble), w.chance(w.trouble); {
+	case lost:
+	case late:
 		w.after(w.upTo(2*time.Second), deliver)
 	default:
 		w.after(time.Millisecond+w.upTo(4*time.Millisecond), deliver)

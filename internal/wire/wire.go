@@ -15,13 +15,13 @@ import (
 type Writer []byte
 
 // Uint8 appends one byte.
-func (w *Writer) Uint8(n int) { *w = append(*w, byte(n)) } //nolint:gosec // see Writer
+func (w *Writer) Uint8(n int) { *w = append(*w, byte(n)) }
 
 // Uint16 appends two bytes.
-func (w *Writer) Uint16(n int) { *w = binary.LittleEndian.AppendUint16(*w, uint16(n)) } //nolint:gosec // see Writer
+func (w *Writer) Uint16(n int) { *w = binary.LittleEndian.AppendUint16(*w, uint16(n)) }
 
 // Uint32 appends four bytes.
-func (w *Writer) Uint32(n int64) { *w = binary.LittleEndian.AppendUint32(*w, uint32(n)) } //nolint:gosec // see Writer
+func (w *Writer) Uint32(n int64) { *w = binary.LittleEndian.AppendUint32(*w, uint32(n)) }
 
 // Double appends n as a float64.
 func (w *Writer) Double(n int64) {

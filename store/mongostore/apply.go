@@ -157,14 +157,14 @@ func (s *Store) updateMany(ctx context.Context, tasks []*task) error {
 		keys[i], changes[i] = t.change.Key, mongostep.EncodeChange(t.change)
 		parts |= mongostep.PartsOf(t.change)
 	}
-	stamp := rand.Int64() //nolint:gosec // no secret
+	stamp := rand.Int64()
 	vars := bson.D{literal("keys", keys), literal("changes", changes), {Key: "stamp", Value: stamp}}
 	if _, err := s.coll.UpdateMany(ctx, anyOf(keys), pipelines()[parts].many, options.UpdateMany().SetLet(vars)); err != nil {
 		return err
 	}
 	docs, err := s.find(ctx, anyOf(keys), options.Find())
 	if err != nil {
-		return nil //nolint:nilerr // the write stands, so no refusal may be reported for it; each key is sent again
+		return nil // the write stands, so no refusal may be reported for it; each key is sent again
 	}
 	for _, t := range tasks {
 		doc := docs[t.change.Key]

@@ -43,7 +43,7 @@ func New(ctx context.Context, db *mongo.Database, opts Options) (*Store, error) 
 	own, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	if err := s.setUp(own); err != nil { //nolint:contextcheck // see above
+	if err := s.setUp(own); err != nil {
 		return nil, fmt.Errorf("mongostore: %w", err)
 	}
 	return s, nil
@@ -116,7 +116,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	}
 	s, err := New(ctx, db, opts)
 	if err != nil {
-		_ = disconnect(db.Client()) //nolint:contextcheck // ctx may be what has ended
+		_ = disconnect(db.Client()) // ctx may be what has ended
 		return nil, err
 	}
 	s.owned = true
