@@ -23,6 +23,7 @@ var groups = []group{
 	{"redis", "lock + unlock on Redis", redisRows(0)},
 	{"mongo", "lock + unlock on a MongoDB replica set, majority writes", mongoRows(0)},
 	{"mongodoc", "one hot MongoDB document, majority writes; clients x goroutines", mongodocRows},
+	{"es", "documents and locks on one OpenSearch node; clients x goroutines", esRows},
 	{"redis-delay", "the same on Redis, 1 ms added to each round trip", redisRows(time.Millisecond)},
 	{"mongo-delay", "the same on MongoDB, 1 ms added to each round trip", mongoRows(time.Millisecond)},
 	{"ha", "stores that survive the loss of a server", haRows},
