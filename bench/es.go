@@ -55,8 +55,13 @@ func esRows(ctx context.Context, sc *scope) (rows []row, err error) {
 	}
 	libraries := []library{turnlockOn(s.url + "?index=" + s.prefix + "-locks"), s.lockDocuments()}
 	for _, r := range lockRows(libraries, esRound, lockTargets{distinct: 2}) {
-		r.name = "Lock, " + r.name
-		rows = append(rows, r)
+		rows = append(rows, row{"Lock, " + r.name, func(ctx context.Context, sc *scope, s settings) ([]result, error) {
+			results, err := r.measure(ctx, sc, s)
+			for i := range results {
+				results[i].name = "Lock, " + results[i].name
+			}
+			return results, err
+		}})
 	}
 	if os.Getenv(testserver.OpenSearchVariable) == "" {
 		err = warmUp(ctx, rows[0], rows[len(rows)-6])

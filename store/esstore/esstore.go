@@ -1,6 +1,6 @@
 // Package esstore keeps locks in an index of Elasticsearch 7.10 or later, or of OpenSearch,
-// one document for each key. Each write is a script that runs on the primary shard, by that
-// node's clock. Waiters poll.
+// one document for each key. Leases run by the clock of the node that has the primary
+// shard. Waiters poll.
 //
 // It links in neither vendor's client, and works through both.
 package esstore
@@ -14,8 +14,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/store"
@@ -24,8 +22,6 @@ import (
 const (
 	pageSize  = 1000
 	sweepSize = 500
-	// clockLife is how long a reading of the cluster's clock is carried forward by ours.
-	clockLife = time.Second
 )
 
 // Store is a [store.Store] on Elasticsearch or OpenSearch.
@@ -33,46 +29,13 @@ type Store struct {
 	client esrest.Client
 	alias  string
 	conn   io.Closer // set by Open
-	clock  atomic.Pointer[reading]
-}
-
-type reading struct {
-	micros   int64
-	received time.Time
+	// searchClock is that of any node, which is good enough for reads.
+	searchClock clock
+	shortcut    shortcut
 }
 
 // Traits implements [store.Store]. Writes in flight together share a flush of the translog.
-func (s *Store) Traits() store.Traits { return store.Traits{ClockStep: time.Millisecond, Parallel: 2} }
-
-// Apply implements [store.Store].
-func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	actions := make([]esrest.Action, len(changes))
-	for i := range changes {
-		actions[i] = encode(&changes[i])
-	}
-	const query = "?require_alias=true&filter_path=items.*.status,items.*.error,items.*.get._source"
-	outcomes, err := s.client.Bulk(ctx, s.alias, query, actions...)
-	if err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(outcomes, func(o esrest.Outcome) bool { return o.Err.Has(esrest.IndexMissing) }) {
-		if err := s.setUp(ctx); err != nil {
-			return nil, err
-		}
-		if outcomes, err = s.client.Bulk(ctx, s.alias, query, actions...); err != nil {
-			return nil, err
-		}
-	}
-	results := make([]store.Result, len(changes))
-	for i, o := range outcomes {
-		if o.Err != nil {
-			results[i].Err = o.Err
-		} else {
-			results[i] = decode(o.Get.Source)
-		}
-	}
-	return results, nil
-}
+func (s *Store) Traits() store.Traits { return store.Traits{ClockStep: clockStep, Parallel: 2} }
 
 // Read implements [store.Store]. Its snapshots are tentative, since a shard shows a write
 // before the other copies have it.
@@ -106,8 +69,8 @@ func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error)
 
 // now returns the cluster's time, erring early. A get doesn't tell it, but a search does.
 func (s *Store) now(ctx context.Context) (int64, error) {
-	if last := s.clock.Load(); last != nil && time.Since(last.received) < clockLife {
-		return last.micros + time.Since(last.received).Microseconds(), nil
+	if now, ok := s.searchClock.now(); ok {
+		return now, nil
 	}
 	var reply struct {
 		Aggregations struct {
@@ -122,7 +85,7 @@ func (s *Store) now(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	now := int64(reply.Aggregations.Clock.Buckets[0].From) * 1000
-	s.clock.Store(&reading{now, time.Now()})
+	s.searchClock.set(now)
 	return now, nil
 }
 

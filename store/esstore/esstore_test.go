@@ -39,9 +39,21 @@ func TestManyKeysLeaveNothingBehind(t *testing.T) {
 	oncetest.ManyKeys(t, oncetest.URL(esstore.Open, cluster.URL+"?index="+cluster.Name(t)), 2000)
 }
 
-func TestConformance(t *testing.T) {
+func TestConformance(t *testing.T) { storetest.Run(t, backend(t, open)) }
+
+// With the shortcut, a lone client seldom runs the script.
+func TestScriptAlone(t *testing.T) {
+	b := backend(t, esstore.OpenWithoutShortcut)
+	b.Skip = map[string]string{}
+	for _, group := range []string{"Locks", "Values", "Contention", "Processes", "Leases"} {
+		b.Skip[group] = "its clients share keys, and so run the script in TestConformance"
+	}
+	storetest.Run(t, b)
+}
+
+func backend(t *testing.T, open storetest.Opener) storetest.Backend {
 	cluster := estest.Shared(t)
-	storetest.Run(t, storetest.Backend{
+	return storetest.Backend{
 		NewURL:  func(t *testing.T) string { return cluster.URL + "?index=" + cluster.Name(t) },
 		Open:    open,
 		OpenVia: storetest.ViaHost(open),
@@ -52,5 +64,5 @@ func TestConformance(t *testing.T) {
 				fmt.Sprintf(`{"format": %d, "key": %q, "idle": false, "due": 1, "lock": {"r": 1, "e": "other"}}`, store.Format+1, key))
 			return func() string { return cluster.Do(t, "GET", path, "") }
 		},
-	})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/store"
@@ -33,7 +34,7 @@ type entry struct {
 	Weight   int64  `json:"w"`
 	Capacity int64  `json:"c"`
 	Expires  int64  `json:"x"`
-	Frozen   bool   `json:"f"`
+	Frozen   bool   `json:"f,omitempty"`
 	Owner    string `json:"o"`
 	Since    int64  `json:"at"`
 }
@@ -45,17 +46,42 @@ type value struct {
 	Expires int64  `json:"x"`
 }
 
+// keepIdle is how long an empty record keeps its revision.
+const keepIdle = time.Hour
+
+type document struct {
+	Format int    `json:"format"`
+	Key    string `json:"key"`
+	// Idle says that the record is empty. Due is when a sweep may empty it or, if it is
+	// idle, delete it, in Unix milliseconds.
+	Idle bool  `json:"idle"`
+	Due  int64 `json:"due"`
+	Lock struct {
+		Revision int64   `json:"r"`
+		Time     int64   `json:"at"`
+		Entries  []entry `json:"e"`
+		Value    *value  `json:"v"`
+	} `json:"lock"`
+}
+
+// source returns the document that the script would have written.
+func source(key string, s store.Snapshot) []byte {
+	doc := document{Format: store.Format, Key: sortKey(key), Idle: s.Empty(), Due: s.Expires()/1000 + 1}
+	if doc.Idle {
+		doc.Due = s.Revision/1000 + keepIdle.Milliseconds()
+	}
+	doc.Lock.Revision, doc.Lock.Time, doc.Lock.Value = s.Revision, s.Time, (*value)(s.Value)
+	doc.Lock.Entries = make([]entry, len(s.Entries))
+	for i, e := range s.Entries {
+		doc.Lock.Entries[i] = entry(e)
+	}
+	encoded, _ := json.Marshal(&doc) // has only strings and numbers
+	return encoded
+}
+
 // decode reads a document, with the time of its last step.
 func decode(source []byte) store.Result {
-	var doc struct {
-		Format int `json:"format"`
-		Lock   struct {
-			Revision int64   `json:"r"`
-			Time     int64   `json:"at"`
-			Entries  []entry `json:"e"`
-			Value    *value  `json:"v"`
-		} `json:"lock"`
-	}
+	var doc document
 	err := json.Unmarshal(source, &doc)
 	if doc.Format > store.Format {
 		return store.Result{Err: store.NewerFormat(doc.Format)}
@@ -115,8 +141,8 @@ type join struct {
 // read and its write. Each such conflict is another client's progress.
 const conflictRetries = 100
 
-// encode returns the update that applies c, and creates its document if need be.
-func encode(c *store.Change) esrest.Action {
+// scripted returns the update that applies c, and creates its document if need be.
+func scripted(c *store.Change) esrest.Action {
 	p := params{Key: sortKey(c.Key), Forget: c.Forget, Leave: c.Leave, Updates: map[string]update{}}
 	if v := c.Put; v != nil {
 		p.Put = &put{v.ID, v.Ticket, v.Data, v.Done, v.TTL.Microseconds()}
