@@ -79,7 +79,7 @@ func (s *Store) now(ctx context.Context) (int64, error) {
 	}
 	err := s.client.Call(ctx, http.MethodPost, "/"+s.alias+"/_search?request_cache=false", object{
 		"size": 0, "query": object{"match_none": object{}},
-		"aggs": object{"clock": object{"date_range": object{"field": "due", "ranges": []object{{"from": "now"}}}}},
+		"aggs": object{"clock": object{"date_range": object{"field": "clock", "ranges": []object{{"from": "now"}}}}},
 	}, &reply)
 	if err != nil {
 		return 0, err
@@ -151,8 +151,12 @@ func (s *Store) List(ctx context.Context, prefix, cursor string) (page store.Pag
 // Sweep implements [store.Sweeper]. It empties the records in which all has expired, and
 // deletes those that have been empty for an hour. A search only proposes them: the script decides.
 func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
+	now, err := s.now(ctx)
+	if err != nil {
+		return false, err
+	}
 	hits, err := s.search(ctx, object{"size": sweepSize, "query": object{"bool": object{"filter": []object{
-		{"range": object{"due": object{"lte": "now"}}}, {"range": object{"format": object{"lte": store.Format}}},
+		{"range": object{"due": object{"lte": now / 1000}}}, {"term": object{"format": store.Format}},
 	}}}})
 	if err != nil || len(hits) == 0 {
 		return false, err

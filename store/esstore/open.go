@@ -12,11 +12,13 @@ import (
 	"github.com/turnlock/turnlock/store"
 )
 
+// No document has a clock: the field only lets a search tell the time.
 const properties = `{
-	"format": {"type": "integer", "doc_values": false},
+	"format": {"type": "keyword", "doc_values": false},
 	"key": {"type": "keyword", "index": false},
 	"idle": {"type": "boolean", "doc_values": false},
-	"due": {"type": "date", "format": "epoch_millis"},
+	"due": {"type": "long", "doc_values": false},
+	"clock": {"type": "date"},
 	"lock": {"type": "object", "enabled": false}
 }`
 

@@ -16,6 +16,8 @@ const (
 	clockLife = time.Second
 	clockTrip = 20 * time.Millisecond
 	clockStep = 25 * time.Millisecond
+	// clockRetry is the pause after an answer that took too long.
+	clockRetry = 250 * time.Millisecond
 
 	// The shortcut keeps this many records, if they are small.
 	keptRecords = 1 << 13
@@ -42,7 +44,7 @@ func (c *clock) now() (micros int64, ok bool) {
 	}
 	age, ok := last.ageAt(now, now.UnixNano())
 	if !ok || last.micros == 0 {
-		return 0, ok
+		return 0, ok && age < clockRetry
 	}
 	return last.micros + age.Microseconds(), true
 }
