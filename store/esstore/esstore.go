@@ -35,7 +35,7 @@ type Store struct {
 }
 
 // Traits implements [store.Store]. Writes in flight together share a flush of the translog.
-func (s *Store) Traits() store.Traits { return store.Traits{ClockStep: clockStep, Parallel: 2} }
+func (s *Store) Traits() store.Traits { return store.Traits{ClockStep: clockStep, Parallel: 3} }
 
 // Read implements [store.Store]. Its snapshots are tentative, since a shard shows a write
 // before the other copies have it.

@@ -27,7 +27,7 @@ func TestCarriedClockNeverLagsPastTheClockStep(t *testing.T) {
 			time.Sleep(clockLife - 1)
 			now, _ = s.clock.now()
 			require.True(t, now == 0 || time.Since(time.UnixMicro(now)) <= clockStep && now <= time.Now().UnixMicro())
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			_, ok = s.clock.now()
 			require.False(t, ok)
 		}
