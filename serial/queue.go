@@ -22,6 +22,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/mongodoc"
 	"github.com/turnlock/turnlock/store/redisstore"
 )
@@ -49,16 +50,18 @@ const (
 	callTimeout = 5 * time.Second
 )
 
+// The scripts count only once the replicas have what they saw. Otherwise a worker could apply
+// a task that a failover then loses, and its sender would add it a second time.
 var (
 	//go:embed submit.lua
 	submitSource string
-	submitScript = redis.NewScript(submitSource)
+	submitScript = redisroute.NewTouchingScript(submitSource)
 	//go:embed work.lua
 	workSource string
-	workScript = redis.NewScript(workSource)
+	workScript = redisroute.NewTouchingScript(workSource)
 	//go:embed dead.lua
 	deadSource string
-	deadScript = redis.NewScript(deadSource)
+	deadScript = redisroute.NewTouchingScript(deadSource)
 
 	validName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 )
@@ -71,7 +74,7 @@ type Options struct {
 	// Backlog is how many tasks the queue may hold, dead letters included, before it refuses
 	// this process's with [ErrFull]. Zero means [DefaultBacklog].
 	Backlog int
-	// Redis has the prefix of all keys, and says whether to check the eviction policy.
+	// Redis has the prefix of all keys, and the rules for eviction and for replicas.
 	Redis redisstore.Options
 }
 
@@ -82,7 +85,8 @@ type Queue[T, R any] struct{ *queue }
 
 // queue is the part of a Queue that deals in encoded tasks.
 type queue struct {
-	client *redis.Client
+	client redis.UniversalClient
+	conn   *redisroute.Conn  // for the scripts
 	store  *redisstore.Store // for the workers' leases
 	docs   *mongodoc.Collection
 	name   string
@@ -105,9 +109,10 @@ func (k keys) replies(sender string) string { return string(k) + "replies:" + se
 func (k keys) channel() string              { return string(k) + "wake" }
 
 // New opens the queue of this name in front of docs, and creates it if need be. It never
-// closes the client, and only [Work] contacts MongoDB. A name has up to 64 letters, digits,
-// hyphens and underscores. A server that could evict tasks is refused with [turnlock.ErrUnsafe].
-func New[T, R any](ctx context.Context, client *redis.Client, docs *mongodoc.Collection, name string, opts Options) (*Queue[T, R], error) {
+// closes the client, which is a plain, a failover or a cluster client, and only [Work] contacts
+// MongoDB. A name has up to 64 letters, digits, hyphens and underscores. A server that could
+// evict tasks is refused with [turnlock.ErrUnsafe].
+func New[T, R any](ctx context.Context, client redis.UniversalClient, docs *mongodoc.Collection, name string, opts Options) (*Queue[T, R], error) {
 	opts.Partitions, opts.Backlog = cmp.Or(opts.Partitions, DefaultPartitions), cmp.Or(opts.Backlog, DefaultBacklog)
 	switch {
 	case docs == nil:
@@ -125,8 +130,12 @@ func New[T, R any](ctx context.Context, client *redis.Client, docs *mongodoc.Col
 	if err != nil {
 		return nil, fmt.Errorf("serial: %w", err)
 	}
+	conn, err := redisroute.New(client, redisroute.Options{MinReplicas: opts.Redis.MinReplicas, NoReplicaWait: opts.Redis.NoReplicaWait})
+	if err != nil {
+		return nil, fmt.Errorf("serial: %w", err)
+	}
 	q := &queue{
-		client: client, store: store, docs: docs, name: name, opts: opts, sender: rand.Text()[:20],
+		client: client, conn: conn, store: store, docs: docs, name: name, opts: opts, sender: rand.Text()[:20],
 		keys: keys(cmp.Or(opts.Redis.Prefix, "turnlock:") + "{serial:" + name + "}:"),
 	}
 	q.inbox.waiting, q.inbox.read = map[int64]chan<- outcome{}, "0"

@@ -184,6 +184,6 @@ func (q *queue) add(ctx context.Context, number int64, batch []*submission) (int
 	args := []any{format, q.opts.Partitions, q.opts.Backlog, q.keys.channel(), q.sender, number, q.inbox.lastRead(), wake}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	added, err := submitScript.Run(ctx, q.client, keys, append(args, tasks...)...).Int()
+	added, err := q.conn.Run(ctx, submitScript, keys, append(args, tasks...)...).Int()
 	return added, classify(err)
 }

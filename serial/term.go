@@ -120,7 +120,7 @@ func (t *term) exchange(ctx context.Context) (touched []mongodoc.Key, err error)
 	args := []any{format, "term:" + strconv.Itoa(t.partition), t.lease.ID(), !t.claimed, from, room}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	entries, err := workScript.Run(ctx, t.client, keys, append(args, report...)...).StringSlice()
+	entries, err := t.conn.Run(ctx, workScript, keys, append(args, report...)...).StringSlice()
 	if errors.Is(err, redis.Nil) {
 		return nil, fmt.Errorf("serial: partition %d: %w", t.partition, errDisplaced)
 	} else if err != nil {

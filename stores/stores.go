@@ -31,6 +31,8 @@ const openTimeout = 15 * time.Second
 //	memory:
 //	sqlite:PATH
 //	redis://[USER:PASSWORD@]HOST[:PORT][/DB]       also rediss://, valkey:// and valkeys://
+//	redis+sentinel://[USER:PASSWORD@]HOSTS/NAME    also rediss+sentinel://; the hosts are the Sentinels
+//	redis+cluster://[USER:PASSWORD@]HOSTS          also rediss+cluster://
 //	mongodb://[USER:PASSWORD@]HOSTS[/DATABASE]     also mongodb+srv://
 //	elasticsearch+https://[USER:PASSWORD@]HOSTS    also opensearch+https://, and both with +http
 //
@@ -80,7 +82,9 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 			return nil, err
 		}
 		return sqlitestore.Open(ctx, path)
-	case "redis", "rediss", "valkey", "valkeys":
+	case "redis", "rediss", "valkey", "valkeys",
+		"redis+sentinel", "rediss+sentinel", "valkey+sentinel", "valkeys+sentinel",
+		"redis+cluster", "rediss+cluster", "valkey+cluster", "valkeys+cluster":
 		return redisstore.Open(ctx, u.String())
 	case "mongodb", "mongodb+srv":
 		return mongostore.Open(ctx, u.String())
@@ -88,7 +92,8 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 		return esstore.Open(ctx, u.String())
 	}
 	// The scheme isn't shown: in a mistyped URL it may be a user's name or a secret.
-	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, mongodb://, mongodb+srv://, "+
+	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, redis+sentinel://, redis+cluster://, "+
+		"mongodb://, mongodb+srv://, "+
 		"elasticsearch+https:// or opensearch+https://", turnlock.ErrInvalid)
 }
 

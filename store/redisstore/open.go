@@ -4,25 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/internal/storeurl"
 	"github.com/turnlock/turnlock/store"
 )
 
-// Open connects to a redis:// or rediss:// URL, as go-redis reads it; valkey:// and valkeys://
-// mean the same. The parameters prefix and assume_no_eviction set [Options]. Closing the
-// store closes the connection.
+// Open connects to one of these URLs. For TLS write rediss in place of redis; valkey and
+// valkeys mean the same as those two.
+//
+//	redis://[USER:PASSWORD@]HOST[:PORT][/DB]
+//	redis+sentinel://[USER:PASSWORD@]SENTINEL[:PORT],.../NAME[/DB]
+//	redis+cluster://[USER:PASSWORD@]NODE[:PORT],...
+//
+// The parameters prefix, assume_no_eviction, min_replicas and replica_wait set [Options].
+// Sentinels are logged in to with sentinel_username and sentinel_password. TLS takes
+// tls_ca_file, tls_cert_file, tls_key_file and tls_server_name. Other parameters are
+// go-redis's. Closing the store closes the connection.
 func Open(ctx context.Context, url string) (*Store, error) {
-	clientOpts, opts, err := parseURL(url)
+	client, opts, err := clientFor(url)
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
-	client := redis.NewClient(clientOpts)
 	s, err := New(ctx, client, opts)
 	if err != nil {
 		_ = client.Close()
@@ -32,56 +38,48 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	return s, nil
 }
 
-func parseURL(text string) (*redis.Options, Options, error) {
-	u, err := storeurl.ParseServer(text)
-	if err != nil {
-		return nil, Options{}, err
-	}
-	u.Scheme = strings.Replace(u.Scheme, "valkey", "redis", 1)
-	opts := Options{Prefix: u.Take("prefix")}
-	if v := u.Take("assume_no_eviction"); v != "" {
-		if opts.AssumeNoEviction, err = strconv.ParseBool(strings.ToLower(v)); err != nil {
-			return nil, opts, fmt.Errorf("%w: assume_no_eviction must be true or false", store.ErrInvalid)
-		}
-	}
-	clientOpts, err := redis.ParseURL(u.String())
-	if err != nil {
-		return nil, opts, u.Invalid(err)
-	}
-	// The Turnlock client sets deadlines and resends by itself.
-	clientOpts.ContextTimeoutEnabled = true
-	clientOpts.DialerRetries = 1
-	if clientOpts.MaxRetries == 0 {
-		clientOpts.MaxRetries = -1
-	}
-	clientOpts.DisableIdentity = true
-	clientOpts.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return clientOpts, opts, nil
-}
-
 // check refuses a server that could lose a held lock or can't hold one.
 func (s *Store) check(ctx context.Context, opts Options) error {
-	if opts.AssumeNoEviction {
-		return storeurl.Unreachable(classify(s.client.Ping(ctx).Err()))
-	}
-	text, err := s.client.Info(ctx).Result()
-	if err = classify(err); errors.Is(err, store.ErrRefused) && s.client.Ping(ctx).Err() == nil {
+	err := s.conn.Survey(ctx, func(node *redis.Client, info redisroute.Info, err error) error {
+		if err == nil {
+			return s.checkInfo(info, opts)
+		}
+		if err = classify(err); !errors.Is(err, store.ErrRefused) || node.Ping(ctx).Err() != nil {
+			return storeurl.Unreachable(err)
+		}
+		if opts.AssumeNoEviction {
+			return nil
+		}
 		return fmt.Errorf("%w: INFO is needed to check the eviction policy (%w); allow it, or set "+
 			"assume_no_eviction=true if you know that the policy is noeviction or volatile-*", store.ErrUnsafe, err)
-	} else if err != nil {
-		return storeurl.Unreachable(err)
+	})
+	switch {
+	case errors.Is(err, redis.Nil):
+		return fmt.Errorf("%w: the Sentinels monitor no primary of that name", store.ErrInvalid)
+	case redis.HasErrorPrefix(err, "This instance has cluster support disabled"):
+		return errNotCluster
+	case err == nil, errors.Is(err, store.ErrInvalid), errors.Is(err, store.ErrUnsafe),
+		errors.Is(err, store.ErrRefused), errors.Is(err, store.ErrUnavailable):
+		return err
 	}
-	info := map[string]string{}
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		info[name] = value
-	}
-	switch policy := info["maxmemory_policy"]; {
-	case info["cluster_enabled"] == "1":
-		return fmt.Errorf("%w: the server is a Redis Cluster node, and this store takes a single server", store.ErrInvalid)
-	case info["role"] == "slave":
+	return storeurl.Unreachable(classify(err)) // from the look-up of a Cluster's primaries
+}
+
+// Without this refusal, two kinds of client on one server would each have locks of their own.
+var errNotCluster = fmt.Errorf("%w: the server is not a Cluster node; use redis:// or redis+sentinel://, "+
+	"or redis.NewClient or redis.NewFailoverClient", store.ErrInvalid)
+
+func (s *Store) checkInfo(info redisroute.Info, opts Options) error {
+	switch policy, clustered := info["maxmemory_policy"], info["cluster_enabled"] == "1"; {
+	case info["sentinel_masters"] != "":
+		return fmt.Errorf("%w: the server is a Sentinel; use redis+sentinel:// or redis.NewFailoverClient", store.ErrInvalid)
+	case clustered && !s.conn.Clustered():
+		return fmt.Errorf("%w: the server is a Cluster node; use redis+cluster:// or redis.NewClusterClient", store.ErrInvalid)
+	case !clustered && s.conn.Clustered():
+		return errNotCluster
+	case info["role"] == "slave" && !clustered: // a Cluster's replica redirects
 		return fmt.Errorf("%w: the server is a replica; connect to its primary", store.ErrUnsafe)
-	case policy != "noeviction" && !strings.HasPrefix(policy, "volatile-"):
+	case !opts.AssumeNoEviction && policy != "noeviction" && !strings.HasPrefix(policy, "volatile-"):
 		return fmt.Errorf("%w: with maxmemory-policy %q the server can evict a held lock; "+
 			"run CONFIG SET maxmemory-policy volatile-lru (or noeviction), and set that in its configuration too",
 			store.ErrUnsafe, policy)

@@ -1,7 +1,8 @@
-// Package redisstore keeps locks in one Redis or Valkey server, version 6.2 or later.
+// Package redisstore keeps locks in Redis or Valkey, version 6.2 or later: on one server,
+// under Sentinel, or in a Cluster. Where a primary has replicas, a write waits for them.
 //
-// All records are fields of one hash that has no TTL. So no volatile-* eviction policy
-// can remove a held lock, and a batch of any size costs the server a few commands.
+// All records are fields of one hash that has no TTL, or of 16 in a Cluster. So no volatile-*
+// eviction policy can remove a held lock, and a batch of any size costs the server a few commands.
 package redisstore
 
 import (
@@ -11,11 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/internal/wire"
 	"github.com/turnlock/turnlock/store"
 )
@@ -33,38 +34,50 @@ const maxKeys = 1000
 var (
 	//go:embed step.lua
 	stepSource string
-	stepScript = redis.NewScript(stepSource)
+	stepScript = redisroute.NewScript(stepSource)
 	//go:embed sweep.lua
 	sweepSource string
-	sweepScript = redis.NewScript(sweepSource)
+	sweepScript = redisroute.NewScript(sweepSource)
 )
 
 // Options sets up a [Store]. The zero value is ready to use.
 type Options struct {
-	// Prefix starts the name of the hash and of the channels. Empty means "turnlock:".
+	// Prefix starts the names of the hashes and of the channels. Empty means "turnlock:".
 	Prefix string
 	// AssumeNoEviction skips the check of the eviction policy, for a server that hides
 	// INFO. Set it only if you know that the policy is noeviction or volatile-*.
 	AssumeNoEviction bool
+	// MinReplicas is how many replicas must acknowledge a write even when fewer are left.
+	// Without it, a write waits for those that keep up with the primary.
+	MinReplicas int
+	// NoReplicaWait lets a write count before any replica has it. A failover can then
+	// lose a held lock or a stored result.
+	NoReplicaWait bool
 }
 
 // Store is a [store.Store] on Redis.
 type Store struct {
-	client   *redis.Client
+	client   redis.UniversalClient
+	conn     *redisroute.Conn
 	owned    bool
-	hash     []string // as a script's KEYS
+	hashes   [][]string // each as a script's KEYS
 	channels string
 }
 
-// New returns a store on the caller's client, which it never closes. It refuses a
-// server that could evict a held lock, with [store.ErrUnsafe].
-func New(ctx context.Context, client *redis.Client, opts Options) (*Store, error) {
-	if client == nil {
-		return nil, fmt.Errorf("redisstore: %w: the client is nil", store.ErrInvalid)
+// New returns a store on the caller's client, which it never closes. The client comes from
+// redis.NewClient, redis.NewFailoverClient or redis.NewClusterClient. New refuses a server
+// that could evict a held lock, with [store.ErrUnsafe].
+func New(ctx context.Context, client redis.UniversalClient, opts Options) (*Store, error) {
+	conn, err := redisroute.New(client, redisroute.Options{MinReplicas: opts.MinReplicas, NoReplicaWait: opts.NoReplicaWait})
+	if err != nil {
+		return nil, fmt.Errorf("redisstore: %w", err)
 	}
 	prefix := cmp.Or(opts.Prefix, "turnlock:")
-	s := &Store{client: client, hash: []string{prefix + "records"}, channels: prefix + "wake:"}
-	if err := s.check(ctx, opts); err != nil {
+	s := &Store{client: client, conn: conn, channels: prefix + "wake:"}
+	if s.hashes, err = hashNames(prefix, conn.Clustered()); err == nil {
+		err = s.check(ctx, opts)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
 	return s, nil
@@ -78,32 +91,49 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Traits implements [store.Store]. A few batches keep both ends busy.
+// Traits implements [store.Store]. A few batches keep both ends busy. In a Cluster each
+// primary is a lane, so that one that hangs holds up no other's keys.
 func (s *Store) Traits() store.Traits {
-	o := s.client.Options()
-	return store.Traits{Parallel: 4, Punctual: o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0}
+	t := store.Traits{Parallel: 4, Punctual: s.conn.Punctual()}
+	if s.conn.Clustered() {
+		t.Parallel, t.Lane = 2, func(key string) string { return s.conn.Node(s.hashes[s.bucket(key)][0]) }
+	}
+	return t
 }
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	if len(changes) <= maxKeys {
-		return s.apply(ctx, changes)
+	if len(s.hashes) > 1 || len(changes) > maxKeys {
+		return s.applyInParts(ctx, changes), nil
 	}
-	var all []store.Result
-	for part := range slices.Chunk(changes, maxKeys) {
-		results, err := s.apply(ctx, part)
-		if err != nil {
-			results = slices.Repeat([]store.Result{{Err: err}}, len(part))
-		}
-		all = append(all, results...)
-	}
-	return all, nil
-}
-
-func (s *Store) apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
 	req, _ := requests.Get().(*request)
 	defer requests.Put(req)
-	reply, err := stepScript.Run(ctx, s.client, s.hash, req.encode(changes, &s.channels)...).Slice()
+	return resultsOf(s.conn.Run(ctx, stepScript, s.hashes[0], req.encode(changes, &s.channels)...), changes)
+}
+
+func (s *Store) applyInParts(ctx context.Context, changes []store.Change) []store.Result {
+	parts := split(s, changes, func(c *store.Change) string { return c.Key })
+	calls := make([]*redisroute.Call, len(parts))
+	for i, p := range parts {
+		req, _ := requests.Get().(*request)
+		defer requests.Put(req)
+		calls[i] = &redisroute.Call{Script: stepScript, Keys: p.hash, Args: req.encode(p.items, &s.channels)}
+	}
+	s.conn.Do(ctx, calls...)
+	all := make([]store.Result, len(changes))
+	for i, p := range parts {
+		results, err := resultsOf(calls[i].Reply, p.items)
+		for j, at := range p.positions {
+			if all[at].Err = err; err == nil {
+				all[at] = results[j]
+			}
+		}
+	}
+	return all
+}
+
+func resultsOf(step *redis.Cmd, changes []store.Change) ([]store.Result, error) {
+	reply, err := step.Slice()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -112,55 +142,83 @@ func (s *Store) apply(ctx context.Context, changes []store.Change) ([]store.Resu
 
 // Read implements [store.Store].
 func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error) {
-	fields := make([]string, len(keys))
-	for i, key := range keys {
-		fields[i] = recordField + key
+	parts := split(s, keys, func(key *string) string { return *key })
+	calls := make([]*redisroute.Call, len(parts))
+	for i, p := range parts {
+		args := append(make([]any, 0, 2+len(p.items)), "hmget", p.hash[0])
+		for _, key := range p.items {
+			args = append(args, recordField+key)
+		}
+		calls[i] = &redisroute.Call{Keys: p.hash, Args: args}
 	}
-	pipe := s.client.Pipeline()
-	now, records := pipe.Time(ctx), pipe.HMGet(ctx, s.hash[0], fields...)
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, classify(err)
-	}
+	s.conn.Do(ctx, calls...)
 	results := make([]store.Result, len(keys))
-	for i, record := range records.Val() {
-		text, _ := record.(string) // nil if absent
-		results[i] = wire.Result(text, now.Val().UnixMicro())
+	for i, p := range parts {
+		records, err := calls[i].Reply.Slice()
+		if err != nil && len(parts) == 1 {
+			return nil, classify(err)
+		}
+		for j, at := range p.positions {
+			if results[at].Err = classify(err); err == nil {
+				results[at] = recordOf(calls[i], records[j])
+			}
+		}
 	}
 	return results, nil
 }
 
+func recordOf(read *redisroute.Call, field any) store.Result {
+	text, _ := field.(string) // nil if absent
+	r := wire.Result(text, read.Time)
+	r.Tentative = read.Tentative
+	return r
+}
+
 var escapeGlob = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-// List implements [store.Store]. A whole listing scans the whole hash, whatever the prefix.
+// List implements [store.Store]. A whole listing scans every hash, whatever the prefix.
 func (s *Store) List(ctx context.Context, prefix, cursor string) (store.Page, error) {
-	from, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 64)
-	if err != nil {
-		return store.Page{}, fmt.Errorf("%w: cursor: %w", store.ErrInvalid, err)
+	var bucket, from uint64
+	if _, err := fmt.Sscanf(cmp.Or(cursor, "0:0"), "%d:%d", &bucket, &from); err != nil || bucket >= uint64(len(s.hashes)) {
+		return store.Page{}, fmt.Errorf("%w: %.40q is not a cursor of this store", store.ErrInvalid, cursor)
 	}
-	pipe := s.client.Pipeline()
-	now, scan := pipe.Time(ctx), pipe.HScan(ctx, s.hash[0], from, recordField+escapeGlob.Replace(prefix)+"*", 1000)
-	if _, err := pipe.Exec(ctx); err != nil {
+	hash := s.hashes[bucket]
+	scan := &redisroute.Call{Keys: hash, Args: []any{"hscan", hash[0], from, "match", recordField + escapeGlob.Replace(prefix) + "*", "count", 1000}}
+	s.conn.Do(ctx, scan)
+	reply, err := scan.Reply.Slice()
+	if err != nil {
 		return store.Page{}, classify(err)
 	}
 	var page store.Page
-	found, next := scan.Val()
-	if next != 0 {
-		page.Next = strconv.FormatUint(next, 10)
+	if next := reply[0]; next != "0" {
+		page.Next = fmt.Sprintf("%d:%s", bucket, next)
+	} else if bucket+1 < uint64(len(s.hashes)) {
+		page.Next = fmt.Sprintf("%d:0", bucket+1)
 	}
+	found, _ := reply[1].([]any)
 	for pair := range slices.Chunk(found, 2) {
-		r := wire.Result(pair[1], now.Val().UnixMicro())
+		field, _ := pair[0].(string)
+		r := recordOf(scan, pair[1])
 		if r.Err != nil {
 			return store.Page{}, r.Err
 		}
-		page.Items = append(page.Items, store.Item{Key: strings.TrimPrefix(pair[0], recordField), Snapshot: r.Snapshot})
+		page.Items = append(page.Items, store.Item{Key: strings.TrimPrefix(field, recordField), Snapshot: r.Snapshot})
 	}
 	return page, nil
 }
 
 // Sweep implements [store.Sweeper].
 func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
-	more, err = sweepScript.Run(ctx, s.client, s.hash, sweepField, recordField+"*").Bool()
-	return more, classify(err)
+	calls := make([]*redisroute.Call, len(s.hashes))
+	for i, hash := range s.hashes {
+		calls[i] = &redisroute.Call{Script: sweepScript, Keys: hash, Args: []any{sweepField, recordField + "*"}}
+	}
+	s.conn.Do(ctx, calls...)
+	for _, call := range calls {
+		worthwhile, failure := call.Reply.Bool()
+		more, err = more || worthwhile, cmp.Or(err, classify(failure))
+	}
+	return more, err
 }
 
 // classify marks the server's errors that a retry won't mend.
@@ -169,7 +227,7 @@ func classify(err error) error {
 	if !errors.As(err, &reply) {
 		return err
 	}
-	for _, mark := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "WRONGTYPE", "ACL failure", "executing the script can't", "MOVED", "ERR unknown command", "ERR DB index", "ERR AUTH"} {
+	for _, mark := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "WRONGTYPE", "ACL failure", "executing the script can't", "ERR unknown command", "ERR DB index", "ERR AUTH"} {
 		if strings.Contains(reply.Error(), mark) {
 			return fmt.Errorf("%w: %w", store.ErrRefused, err)
 		}

@@ -17,7 +17,9 @@ import (
 const quietFor = 3 * time.Second
 
 // Watch implements [store.Watcher]. Each client has a channel of its own, on which the
-// script that grants it sends the record, so a waiter gets in without another call.
+// script that grants it sends the record, so a waiter gets in without another call. That
+// is before any replica has the grant, so where they are waited for it is only a hint. A
+// Cluster passes messages to all its nodes, so one subscription hears from every primary.
 func (s *Store) Watch(ctx context.Context, client string, ready func(), notify func(string, store.Snapshot)) error {
 	sub := s.client.Subscribe(ctx, s.channels+client)
 	defer func() { _ = sub.Close() }()
@@ -28,6 +30,9 @@ func (s *Store) Watch(ctx context.Context, client string, ready func(), notify f
 			err = sub.Ping(ctx)
 		}
 		if err != nil {
+			if ctx.Err() == nil {
+				s.conn.Refresh(ctx)
+			}
 			return err
 		}
 		switch m := received.(type) {
@@ -37,7 +42,9 @@ func (s *Store) Watch(ctx context.Context, client string, ready func(), notify f
 			in := wire.Reader{Rest: m.Payload}
 			now, field := in.Double(), in.Text()
 			if r := wire.Result(in.Rest, now); r.Err == nil && !in.Short {
-				notify(strings.TrimPrefix(field, recordField), r.Snapshot)
+				key := strings.TrimPrefix(field, recordField)
+				r.Tentative = s.conn.Tentative(ctx, s.hashes[s.bucket(key)][0])
+				notify(key, r.Snapshot)
 			}
 		}
 	}

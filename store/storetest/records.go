@@ -254,7 +254,10 @@ func (e contract) NewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	require.NoError(t, err)
 	refused(results[0].Err)
 	require.NoError(t, results[1].Err)
-	_, err = s.List(e.ctx, "new", "")
+	page, err := s.List(e.ctx, "new", "")
+	for err == nil && page.Next != "" {
+		page, err = s.List(e.ctx, "new", page.Next)
+	}
 	refused(err)
 	if sweeper, ok := s.(store.Sweeper); ok {
 		_, err := sweeper.Sweep(e.ctx)

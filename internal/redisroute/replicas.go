@@ -1,0 +1,101 @@
+package redisroute
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// countEvery is the age at which a count of replicas is renewed, along with a write.
+	countEvery = 250 * time.Millisecond
+	// grace is how long a replica that is gone or behind is still waited for. It may have
+	// been promoted, and in a planned failover clients hear of that well within this time.
+	grace = 5 * time.Second
+)
+
+var epoch = time.Now().Add(-time.Hour)
+
+// now is a monotonic time that is never near zero.
+func now() time.Duration { return time.Since(epoch) }
+
+// Info is a reply to INFO, by field.
+type Info map[string]string
+
+func parseInfo(text string) Info {
+	info := Info{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	return info
+}
+
+// inStep counts the replicas that are in touch and have confirmed offset.
+func (info Info) inStep(offset int64) (n int64) {
+	for i := 0; ; i++ {
+		line, ok := info["slave"+strconv.Itoa(i)]
+		if !ok {
+			return n
+		}
+		var confirmed, lag int64
+		_, state, _ := strings.Cut(line, ",state=")
+		if _, err := fmt.Sscanf(state, "online,offset=%d,lag=%d", &confirmed, &lag); err == nil &&
+			confirmed >= offset && time.Duration(lag)*time.Second < grace {
+			n++
+		}
+	}
+}
+
+// replicas decides how many of one primary's replicas a write waits for. That is all
+// who keep up, since a failover may promote any of them.
+type replicas struct {
+	expected  atomic.Int64
+	countedAt atomic.Int64 // zero before the first count
+	troubled  atomic.Bool  // the last write failed, so the primary may be another by now
+
+	mu         sync.Mutex
+	history    string // the replication id, which changes with the primary
+	offset     int64  // the primary's at the last count
+	shortSince time.Duration
+}
+
+func (r *replicas) stale(now time.Duration) bool {
+	return now-time.Duration(r.countedAt.Load()) > countEvery
+}
+
+// count takes a primary's INFO. An empty one, from a server that hides it, changes nothing.
+func (r *replicas) count(info Info, now time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.countedAt.Store(int64(now))
+	if info["role"] != "master" {
+		return
+	}
+	expected := r.expected.Load()
+	if info["master_replid"] != r.history {
+		r.history, r.offset, expected = info["master_replid"], 0, 0
+	}
+	switch present := info.inStep(r.offset); {
+	case present >= expected:
+		r.expected.Store(present)
+		r.shortSince = 0
+	case r.shortSince == 0:
+		r.shortSince = now
+	case now-r.shortSince >= grace && present >= expected/2:
+		// A primary left with less than half of its group is most likely the one cut off.
+		r.expected.Store(present)
+		r.shortSince = 0
+	}
+	r.offset, _ = strconv.ParseInt(info["master_repl_offset"], 10, 64)
+}
+
+// answered notes that all the expected replicas have acknowledged a write.
+func (r *replicas) answered() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.shortSince = 0
+}

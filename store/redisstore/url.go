@@ -1,0 +1,174 @@
+package redisstore
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/turnlock/turnlock/internal/storeurl"
+	"github.com/turnlock/turnlock/store"
+)
+
+// target is a URL without the parts that go-redis doesn't read.
+type target struct {
+	*storeurl.URL
+	login string // with its @
+	hosts []string
+	path  string
+	tls   *tls.Config
+}
+
+// clientFor returns a client that leaves deadlines and resending to the Turnlock client. It
+// has one pool for each server, since a second would recover from an outage at another time.
+func clientFor(text string) (redis.UniversalClient, Options, error) {
+	u, err := storeurl.ParseServer(text)
+	if err != nil {
+		return nil, Options{}, err
+	}
+	scheme, topology, _ := strings.Cut(strings.Replace(u.Scheme, "valkey", "redis", 1), "+")
+	rest := strings.TrimPrefix(u.Rest, "//")
+	at := strings.LastIndexByte(rest, '@') + 1
+	hosts, path, _ := strings.Cut(rest[at:], "/")
+	u.Scheme = scheme
+	t := &target{URL: u, login: rest[:at], hosts: strings.Split(hosts, ","), path: path}
+
+	opts, err := t.takeOptions()
+	if err == nil && scheme == "rediss" {
+		err = t.takeTLS()
+	}
+	if err != nil {
+		return nil, opts, err
+	}
+	connect, ok := map[string]func() (redis.UniversalClient, error){"": t.single, "sentinel": t.sentinel, "cluster": t.cluster}[topology]
+	if !ok {
+		return nil, opts, invalid("only +sentinel or +cluster may follow redis in the URL's scheme")
+	}
+	client, err := connect()
+	return client, opts, err
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+func (t *target) takeOptions() (Options, error) {
+	assume, assumeErr := t.takeBool("assume_no_eviction", false)
+	wait, waitErr := t.takeBool("replica_wait", true)
+	least, err := strconv.Atoi(cmp.Or(t.Take("min_replicas"), "0"))
+	if err != nil {
+		err = invalid("min_replicas must be a whole number")
+	}
+	return Options{Prefix: t.Take("prefix"), AssumeNoEviction: assume, MinReplicas: least, NoReplicaWait: !wait}, cmp.Or(assumeErr, waitErr, err)
+}
+
+func (t *target) takeBool(name string, absent bool) (bool, error) {
+	value, err := strconv.ParseBool(strings.ToLower(cmp.Or(t.Take(name), strconv.FormatBool(absent))))
+	if err != nil {
+		return false, invalid("%s must be true or false", name)
+	}
+	return value, nil
+}
+
+// takeTLS reads the settings for all servers. Without a name, each is checked against its own address.
+func (t *target) takeTLS() (err error) {
+	t.tls = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.Take("tls_server_name")}
+	if t.tls.InsecureSkipVerify, err = t.takeBool("skip_verify", false); err != nil {
+		return err
+	}
+	if path := t.Take("tls_ca_file"); path != "" {
+		text, err := os.ReadFile(path) //nolint:gosec // the user's own file
+		if t.tls.RootCAs = x509.NewCertPool(); err == nil && !t.tls.RootCAs.AppendCertsFromPEM(text) {
+			err = errors.New("it has no certificate in PEM")
+		}
+		if err != nil {
+			return invalid("tls_ca_file: %v", err)
+		}
+	}
+	if cert, key := t.Take("tls_cert_file"), t.Take("tls_key_file"); cert != "" || key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(key, cert))
+		if err != nil {
+			return invalid("tls_cert_file and tls_key_file: %v", err)
+		}
+		t.tls.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}
+
+// driverURL names only the first host, as go-redis wants it.
+func (t *target) driverURL(path string) string {
+	t.Rest = "//" + t.login + t.hosts[0] + "/" + path
+	return t.String()
+}
+
+func (t *target) addrs(defaultPort string) (addrs []string) {
+	for _, host := range t.hosts {
+		u := url.URL{Host: host}
+		addrs = append(addrs, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort)))
+	}
+	return addrs
+}
+
+func noMaintenance() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+}
+
+func (t *target) single() (redis.UniversalClient, error) {
+	if len(t.hosts) > 1 {
+		return nil, invalid("the URL has several hosts; start it with redis+sentinel://, redis+cluster:// or redlock://")
+	}
+	o, err := redis.ParseURL(t.driverURL(t.path))
+	if err != nil {
+		return nil, t.Invalid(err)
+	}
+	o.TLSConfig, o.MaintNotificationsConfig = t.tls, noMaintenance()
+	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries, o.PipelinePoolSize = true, true, 1, -1
+	o.MaxRetries = cmp.Or(o.MaxRetries, -1)
+	return redis.NewClient(o), nil
+}
+
+func (t *target) sentinel() (redis.UniversalClient, error) {
+	for _, param := range []string{"username", "password", "master_name", "replica_only", "route_by_latency", "route_randomly"} {
+		if t.Take(param) != "" {
+			return nil, invalid("the URL parameter %q doesn't apply; write redis+sentinel://USER:PASSWORD@SENTINELS/NAME", param)
+		}
+	}
+	escaped, db, _ := strings.Cut(t.path, "/")
+	name, err := url.PathUnescape(escaped)
+	if name == "" || err != nil {
+		return nil, invalid("the URL needs the name under which the Sentinels monitor the primary, as in redis+sentinel://HOSTS/mymaster")
+	}
+	user, password := t.Take("sentinel_username"), t.Take("sentinel_password")
+	o, err := redis.ParseFailoverURL(t.driverURL(db))
+	if err != nil {
+		return nil, t.Invalid(err)
+	}
+	// go-redis takes the URL's login for the Sentinels'.
+	o.Username, o.Password, o.SentinelUsername, o.SentinelPassword = o.SentinelUsername, o.SentinelPassword, user, password
+	o.MasterName, o.SentinelAddrs, o.TLSConfig = name, append(t.addrs("26379"), o.SentinelAddrs[1:]...), t.tls
+	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries, o.PipelinePoolSize = true, true, 1, -1
+	o.MaxRetries = cmp.Or(o.MaxRetries, -1)
+	return redis.NewFailoverClient(o), nil
+}
+
+func (t *target) cluster() (redis.UniversalClient, error) {
+	if t.path != "" && t.path != "0" {
+		return nil, invalid("a Cluster has only database 0; keep applications apart with the parameter prefix")
+	}
+	o, err := redis.ParseClusterURL(t.driverURL(""))
+	if err != nil {
+		return nil, t.Invalid(err)
+	}
+	o.Addrs, o.TLSConfig, o.MaintNotificationsConfig = append(t.addrs("6379"), o.Addrs[1:]...), t.tls, noMaintenance()
+	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries, o.PipelinePoolSize = true, true, 1, -1
+	return redis.NewClusterClient(o), nil
+}
