@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 
 	"github.com/turnlock/turnlock"
@@ -32,8 +33,20 @@ func (d document) Read(ctx context.Context) (s *state, err error) {
 	return s, err
 }
 
+// keepVectors is for Elasticsearch 9.2 and later, whose reads leave out vector fields. Writing
+// such a read back would erase them. Other servers refuse the parameter, and leave nothing out.
+const keepVectors = "_source_exclude_vectors"
+
 func (d document) readOnce(ctx context.Context) (*state, error) {
-	docs, err := d.client.Get(ctx, d.name, d.ref)
+	var query string
+	if !d.plainReads.Load() {
+		query = "?" + keepVectors + "=false"
+	}
+	docs, err := d.client.GetWith(ctx, d.name, query, d.ref)
+	if failure := esrest.Failure(err); query != "" && failure.Status == http.StatusBadRequest && strings.Contains(failure.Reason, keepVectors) {
+		d.plainReads.Store(true)
+		return d.readOnce(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

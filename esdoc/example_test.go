@@ -17,7 +17,7 @@ type Product struct {
 }
 
 func openProducts() *esdoc.Index {
-	// With a vendor's client: esdoc.New(client.Perform, "products", esdoc.Config{})
+	// With Elastic's client: esdoc.New(client.Perform, "products", esdoc.Config{})
 	conn, err := esdoc.Dial("opensearch+http://localhost:9200")
 	if err != nil {
 		log.Fatal(err)

@@ -123,7 +123,7 @@ func TestLaggingReadDoesNotHideTheWrite(t *testing.T) {
 	reads, writes := 0, 0
 	x := f.via(func(req *http.Request) (*http.Response, error) {
 		if strings.HasSuffix(req.URL.Path, "_mget") {
-			if reads++; reads == 2 {
+			if reads += min(writes, 1); reads == 1 {
 				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(old))}, nil
 			}
 		} else if writes++; writes == 1 {

@@ -9,7 +9,9 @@ import (
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/esdoc"
+	"github.com/turnlock/turnlock/once"
 	"github.com/turnlock/turnlock/store"
+	"github.com/turnlock/turnlock/store/esstore"
 	"github.com/turnlock/turnlock/store/memstore"
 )
 
@@ -76,4 +78,20 @@ func TestTokensCompareOnlyWithinOneLock(t *testing.T) {
 	_, err = f.Add(t.Context(), "a", "stock", 1, esdoc.Fenced(first))
 	require.ErrorIs(t, err, turnlock.ErrLost)
 	require.Equal(t, `{"stock":4}`, f.stored("a"))
+}
+
+func TestRepeatOfThePurchaseOfTheLastUnitIsAReplay(t *testing.T) {
+	f := newFixture(t, "")
+	f.put("a", `{"stock":1}`)
+	s, err := esstore.New(t.Context(), f.cluster.Perform, esstore.Options{Index: f.name + "-keys"})
+	require.NoError(t, err)
+	keys := clientOn(t, s)
+	for _, replayed := range []bool{false, true} {
+		result, err := once.Do(t.Context(), keys, "buy", "order 1", func(ctx context.Context, _ once.Attempt) (int64, error) {
+			return f.Take(ctx, "a", "stock", 1)
+		})
+		require.NoError(t, err)
+		require.Equal(t, replayed, result.Replayed)
+	}
+	require.Equal(t, `{"stock":0}`, f.stored("a"))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -41,10 +42,13 @@ type Index struct {
 	timeout     time.Duration
 	updater     combine.Updater[*state]
 	events      combine.Queue[*event]
+	// plainReads says that the server doesn't know [keepVectors].
+	plainReads atomic.Bool
 }
 
 // New returns a handle on an index, or on an alias of one index, and makes no request.
-// perform is the Perform method of either vendor's client, or of a [Conn].
+// perform is the Perform method of Elastic's client or of a [Conn], or the Stream method
+// of OpenSearch's client.
 func New(perform func(*http.Request) (*http.Response, error), index string, cfg Config) (*Index, error) {
 	x := &Index{client: perform, name: index, field: cmp.Or(cfg.Field, DefaultField), timeout: cmp.Or(cfg.Timeout, DefaultTimeout)}
 	err := esrest.CheckIndex(index)

@@ -54,8 +54,8 @@ func (x *Index) parse(doc esrest.Doc) (*state, error) {
 	}
 	s.read.base, s.read.latest = doc.Position, doc.Position
 	var fields object
-	if err := json.Unmarshal(doc.Source, &fields); err != nil || fields == nil {
-		return nil, fmt.Errorf("%w: the index doesn't keep its documents' _source", turnlock.ErrRefused)
+	if err := json.Unmarshal(doc.Source, &fields); err != nil || fields == nil || doc.Term == 0 {
+		return nil, fmt.Errorf("%w: the index doesn't keep its documents' _source or sequence numbers", turnlock.ErrRefused)
 	}
 	if raw, ok := fields[x.field]; ok && string(raw) != "null" {
 		err := json.Unmarshal(raw, &s.book)

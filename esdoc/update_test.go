@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -220,6 +221,30 @@ func TestWhatTheTypeDoesNotKnowSurvives(t *testing.T) {
 	_, err = esdoc.Replace(t.Context(), f.Index, "a", at, map[string]any{"big": whole["big"], esdoc.DefaultField: "stale"})
 	require.NoError(t, err)
 	require.Equal(t, `{"big":123456789012345678901.50}`, f.stored("a"))
+}
+
+func TestReadsAskForVectorsUntilTheServerObjects(t *testing.T) {
+	f := newFixture(t, "")
+	f.put("a", `{"stock":0}`)
+	var queries []string
+	x := f.via(func(req *http.Request) (*http.Response, error) {
+		queries = append(queries, req.URL.RawQuery)
+		return f.cluster.Perform(req)
+	}, esdoc.Config{})
+	for range 2 {
+		_, _, err := esdoc.Get[item](t.Context(), x, "a")
+		require.NoError(t, err)
+	}
+	require.Equal(t, []string{"_source_exclude_vectors=false", "", ""}, queries)
+}
+
+func TestIndexWithoutSourceIsRefused(t *testing.T) {
+	f := newFixture(t, `{"mappings":{"_source":{"enabled":false}}}`)
+	f.put("a", `{"stock":5}`)
+	f.do("POST", "/_refresh", "")
+	_, err := f.Add(t.Context(), "a", "stock", 1)
+	require.ErrorIs(t, err, turnlock.ErrRefused)
+	require.ErrorContains(t, err, "_source")
 }
 
 func TestExactlyTheStockIsSold(t *testing.T) {

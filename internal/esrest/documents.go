@@ -47,11 +47,16 @@ type Doc struct {
 // Get reads documents in real time, and returns them in the order of refs. An index that
 // doesn't exist has no documents.
 func (c Client) Get(ctx context.Context, index string, refs ...Ref) ([]Doc, error) {
+	return c.GetWith(ctx, index, "", refs...)
+}
+
+// GetWith is [Client.Get] with a query, which is empty or starts with a question mark.
+func (c Client) GetWith(ctx context.Context, index, query string, refs ...Ref) ([]Doc, error) {
 	if len(refs) == 0 {
 		return nil, nil
 	}
 	var reply struct{ Docs []Doc }
-	if err := c.Call(ctx, http.MethodPost, "/"+index+"/_mget", map[string][]Ref{"docs": refs}, &reply); err != nil {
+	if err := c.Call(ctx, http.MethodPost, "/"+index+"/_mget"+query, map[string][]Ref{"docs": refs}, &reply); err != nil {
 		return nil, err
 	}
 	for i := range reply.Docs {

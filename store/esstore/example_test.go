@@ -10,7 +10,7 @@ import (
 
 func ExampleOpen() {
 	ctx := context.Background()
-	// With a vendor's client: esstore.New(ctx, client.Perform, esstore.Options{})
+	// With Elastic's client: esstore.New(ctx, client.Perform, esstore.Options{})
 	s, err := esstore.Open(ctx, "opensearch+http://localhost:9200")
 	if err != nil {
 		log.Fatal(err)

@@ -30,8 +30,10 @@ type Options struct {
 }
 
 // New returns a store that sends its requests through perform: the Perform method of
-// either vendor's client, or any function that completes a request whose URL is only a
-// path. It creates the index, and refuses one that could lose a write with [store.ErrUnsafe].
+// Elastic's client, the Stream method of OpenSearch's, or any function that completes a
+// request whose URL is only a path.
+//
+// It creates the index, and refuses one that could lose a write with [store.ErrUnsafe].
 func New(ctx context.Context, perform func(*http.Request) (*http.Response, error), opts Options) (*Store, error) {
 	if perform == nil {
 		return nil, fmt.Errorf("esstore: %w: the client is nil", store.ErrInvalid)

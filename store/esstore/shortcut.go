@@ -55,7 +55,7 @@ func (r *reading) ageAt(now time.Time, wall int64) (age time.Duration, fresh boo
 	return age, age < clockLife && (time.Duration(wall-r.received.UnixNano())-age).Abs() < time.Millisecond
 }
 
-// shortcut spares the server the script, which costs it five times as much as a plain write.
+// shortcut spares the server the script, which costs it far more than a plain write.
 // For a key that nobody else seems to use, the step runs here, on the record that our last
 // write left, and the result is stored on condition that the document is still that one. A
 // wrong guess costs a round trip and nothing else.
