@@ -2,12 +2,10 @@ package testserver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -16,8 +14,6 @@ import (
 
 // MongoDatabase is the database that a MongoDB server's URL names.
 const MongoDatabase = "test"
-
-const codeAlreadyInitialized = 23
 
 // Mongo describes a standalone MongoDB server with extra arguments. In a test
 // binary it accepts test commands, such as configureFailPoint.
@@ -54,29 +50,21 @@ func MongoReplicaSet(args ...string) Spec {
 	return spec
 }
 
-func becomePrimary(ctx context.Context, s *Server) (err error) {
-	client, err := mongo.Connect(options.Client().ApplyURI(s.URL))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, client.Disconnect(ctx)) }()
-	admin := client.Database("admin")
+func becomePrimary(ctx context.Context, s *Server) error {
+	set := &MongoSet{Members: []*Server{s}, name: "rs"}
+	return set.initiate(ctx)
+}
 
-	config := bson.M{"_id": "rs", "members": bson.A{bson.M{"_id": 0, "host": s.Addr}}}
-	err = admin.RunCommand(ctx, bson.M{"replSetInitiate": config}).Err()
-	if refusal, ok := errors.AsType[mongo.CommandError](err); err != nil && (!ok || refusal.Code != codeAlreadyInitialized) {
-		return fmt.Errorf("initiate the replica set: %w", err)
+// mongoCommand runs a command on the admin database at url, over a connection of its own.
+func mongoCommand(ctx context.Context, url string, command bson.D) (reply bson.Raw, err error) {
+	client, err := mongo.Connect(options.Client().ApplyURI(url))
+	if err != nil {
+		return nil, err
 	}
-	for {
-		var hello struct {
-			Primary bool `bson:"isWritablePrimary"`
-		}
-		if err := admin.RunCommand(ctx, bson.M{"hello": 1}).Decode(&hello); err != nil {
-			return fmt.Errorf("await the election: %w", err)
-		}
-		if hello.Primary {
-			return nil
-		}
-		time.Sleep(pollInterval)
+	defer func() { _ = client.Disconnect(ctx) }() // the server may be gone by now
+	reply, err = client.Database("admin").RunCommand(ctx, command).Raw()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", command[0].Key, err)
 	}
+	return reply, nil
 }

@@ -37,16 +37,12 @@ func connect(t *testing.T, url string, opts ...*options.ClientOptions) *mongo.Da
 	return client.Database(testserver.MongoDatabase)
 }
 
-func TestConformance(t *testing.T) {
-	for name, spec := range map[string]testserver.Spec{"Standalone": testserver.Mongo(), "ReplicaSet": testserver.MongoReplicaSet()} {
-		t.Run(name, func(t *testing.T) {
-			server := testserver.Shared(t, spec)
-			storetest.Run(t, storetest.Backend{
-				NewURL: func(*testing.T) string { return server.URL + "&collection=" + rand.Text() },
-				Open:   open, OpenVia: storetest.ViaHost(open), PlantNewer: plantNewer,
-			})
-		})
-	}
+func TestConformanceOnAStandaloneServer(t *testing.T) {
+	server := testserver.Shared(t, testserver.Mongo())
+	storetest.Run(t, storetest.Backend{
+		NewURL: func(*testing.T) string { return server.URL + "&collection=" + rand.Text() },
+		Open:   open, OpenVia: storetest.ViaHost(open), PlantNewer: plantNewer,
+	})
 }
 
 func plantNewer(t *testing.T, url, key string) func() string {

@@ -1,6 +1,6 @@
 // Package mongostore keeps locks in a MongoDB collection, one document for each key. It
-// needs MongoDB 5.0 or later, standalone or replicated. It writes and reads by majority on
-// the primary, whatever the client's own settings are. Waiters poll.
+// needs MongoDB 5.0 or later, standalone, replicated or sharded. It writes and reads by
+// majority on the primary, whatever the client's own settings are. Waiters poll.
 package mongostore
 
 import (

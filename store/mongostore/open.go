@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -87,15 +88,42 @@ func (s *Store) setUp(ctx context.Context) error {
 		indexed = indexed || have.Name == "purge_1"
 	}
 	if !indexed {
-		_, err = s.coll.Indexes().CreateOne(ctx, index)
+		if _, err := s.coll.Indexes().CreateOne(ctx, index); err != nil {
+			return failed(err)
+		}
+	}
+	if hello.Msg != "isdbgrid" {
+		return nil
+	}
+	foreign, err := s.shardedByOtherField(ctx)
+	if foreign {
+		return fmt.Errorf("%w: the collection %q is sharded on something other than _id, so two shards could each grant the same lock; "+
+			"shard it on {_id: \"hashed\"} or leave it unsharded", store.ErrUnsafe, s.coll.Name())
 	}
 	return failed(err)
+}
+
+// shardedByOtherField asks a router for the plan of a scan of the _id index. A shard must see
+// the shard key to tell which documents are its own, so the plan fetches them only if the
+// key has another field. The catalogue would say so outright, but few users may read it.
+func (s *Store) shardedByOtherField(ctx context.Context) (bool, error) {
+	scan := bson.D{
+		{Key: "find", Value: s.coll.Name()}, {Key: "filter", Value: byID(bson.M{"$gte": ""})},
+		{Key: "projection", Value: byID(1)}, {Key: "hint", Value: byID(1)},
+	}
+	reply, err := s.coll.Database().RunCommand(ctx, bson.D{{Key: "explain", Value: scan}, {Key: "verbosity", Value: "queryPlanner"}}).Raw()
+	if err != nil {
+		return false, err
+	}
+	plan := reply.Lookup("queryPlanner", "winningPlan").String()
+	return strings.Contains(plan, `"stage": "SHARDING_FILTER"`) && strings.Contains(plan, `"stage": "FETCH"`), nil
 }
 
 type helloReply struct {
 	LocalTime      time.Time `bson:"localTime"`
 	MaxWireVersion int       `bson:"maxWireVersion"`
 	Secondary      bool      `bson:"secondary"`
+	Msg            string    `bson:"msg"` // "isdbgrid" from a router
 }
 
 func (s *Store) hello(ctx context.Context) (reply helloReply, err error) {
