@@ -7,17 +7,22 @@ WITH_TOOLS := $(CURDIR)/scripts/with-tools
 TESTFLAGS :=
 # For example: make bench BENCHFLAGS='-only redis -check'
 BENCHFLAGS :=
+# For example: make torture TORTUREFLAGS='-only redis -seed 7'
+TORTUREFLAGS :=
 
-.PHONY: test lint build bench
+.PHONY: test lint build bench torture torture-quick
 
 test:
 	go -C bench vet ./...
 	"$(WITH_TOOLS)" opensearch -- go -C bench test -race $(TESTFLAGS) ./...
+	go -C torture vet ./...
+	go -C torture test -race $(TESTFLAGS) ./...
 	"$(WITH_TOOLS)" $(SERVERS) -- go test -race -count=1 $(TESTFLAGS) ./...
 
 lint:
 	"$(WITH_TOOLS)" golangci-lint -- golangci-lint run ./...
 	cd bench && "$(WITH_TOOLS)" golangci-lint -- golangci-lint run ./...
+	cd torture && "$(WITH_TOOLS)" golangci-lint -- golangci-lint run ./...
 
 # Checks that everything builds without cgo on every supported system.
 build:
@@ -27,3 +32,9 @@ build:
 
 bench:
 	cd bench && "$(WITH_TOOLS)" $(SERVERS) -- go run . $(BENCHFLAGS)
+
+torture:
+	cd torture && "$(WITH_TOOLS)" $(SERVERS) -- go run . $(TORTUREFLAGS)
+
+torture-quick:
+	cd torture && "$(WITH_TOOLS)" $(SERVERS) -- go run . -faults 8 $(TORTUREFLAGS)
