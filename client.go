@@ -2,6 +2,7 @@ package turnlock
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -19,7 +20,8 @@ type Config struct {
 	Namespace string
 	// Owner is the default label of holders and waiters. Empty means "host:pid".
 	Owner string
-	// TTL is the default length of a lease. Zero means [DefaultTTL].
+	// TTL is the default length of a lease. Zero means [DefaultTTL], or the store's
+	// longest lease if that is shorter.
 	TTL time.Duration
 }
 
@@ -28,6 +30,7 @@ type Config struct {
 type Client struct {
 	engine   *engine.Engine
 	defaults request
+	traits   store.Traits
 	// A key is the escaped namespace, a separator that escaping never leaves, and the name.
 	lockPrefix, valuePrefix string
 	close                   func() error
@@ -43,14 +46,16 @@ func New(s store.Store, cfg Config) (*Client, error) {
 	if err := checkText("namespace", cfg.Namespace, MaxName); err != nil {
 		return nil, err
 	}
-	defaults := request{ttl: cmp.Or(cfg.TTL, DefaultTTL), owner: cmp.Or(cfg.Owner, processLabel())}
-	if err := defaults.check(); err != nil {
+	traits := s.Traits()
+	traits.MaxLease = cmp.Or(traits.MaxLease, MaxDuration)
+	defaults := request{ttl: cmp.Or(cfg.TTL, min(DefaultTTL, traits.MaxLease)), owner: cmp.Or(cfg.Owner, processLabel())}
+	if err := defaults.check(traits.MaxLease); err != nil {
 		return nil, err
 	}
 	e := engine.New(s)
 	namespace := url.QueryEscape(cfg.Namespace)
 	return &Client{
-		engine: e, defaults: defaults, close: sync.OnceValue(e.Close),
+		engine: e, defaults: defaults, traits: traits, close: sync.OnceValue(e.Close),
 		lockPrefix: namespace + ":", valuePrefix: namespace + "=",
 	}, nil
 }
@@ -74,5 +79,14 @@ func (c *Client) request(opts []Option) (request, error) {
 	for _, opt := range opts {
 		opt(&r)
 	}
-	return r, r.check()
+	return r, r.check(c.traits.MaxLease)
+}
+
+// needsOneRecord refuses a feature that a vote among independent nodes can't keep safe.
+func (c *Client) needsOneRecord(feature string) error {
+	if !c.traits.Quorum {
+		return nil
+	}
+	return fmt.Errorf("turnlock: %w: %w: Redlock has read and write locks only; keep %s in another store",
+		ErrInvalid, errors.ErrUnsupported, feature)
 }

@@ -75,12 +75,15 @@ type Position struct {
 	Place int
 }
 
-func (r *request) check() error {
+func (r *request) check(maxLease time.Duration) error {
 	if err := checkDuration("TTL", r.ttl, MinTTL); err != nil {
 		return err
 	}
 	if err := checkDuration("minimum hold", r.minHold, 0); err != nil {
 		return err
+	}
+	if longest := max(r.ttl, r.minHold); longest > maxLease {
+		return invalid("a TTL or minimum hold of %v is above the store's max_ttl, %v; raise that in every client", longest, maxLease)
 	}
 	if r.maxHold != 0 {
 		if err := checkDuration("maximum hold", r.maxHold, MinTTL); err != nil {

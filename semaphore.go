@@ -1,6 +1,9 @@
 package turnlock
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // Semaphore limits the total weight of the holders of a name. Waiters are served in
 // order, so a heavy one is not starved by light ones.
@@ -21,7 +24,7 @@ func (c *Client) Semaphore(name string, limit int) Semaphore {
 // [Lease.Unlock] returns them.
 func (s Semaphore) Acquire(ctx context.Context, weight int, opts ...Option) (*Lease, error) {
 	r, err := s.client.request(opts)
-	switch {
+	switch err := cmp.Or(s.client.needsOneRecord("semaphores"), err); {
 	case err != nil:
 		return nil, err
 	case s.limit < 1 || s.limit > MaxLimit:

@@ -64,7 +64,7 @@ type Claim struct {
 // either a claim or that value. The options [TTL], [Owner] and [NoWait] apply.
 func (c *Client) Claim(ctx context.Context, name string, mark Mark, opts ...Option) (*Claim, *Value, error) {
 	r, err := c.request(opts)
-	if err = errors.Join(err, checkName(name), checkValue(mark.Data, mark.Retain)); err != nil {
+	if err = errors.Join(err, c.checkValueName(name), checkValue(mark.Data, mark.Retain)); err != nil {
 		return nil, nil, err
 	}
 	if mark.Tag < 0 || mark.Tag > len(mark.Data) {
@@ -112,6 +112,10 @@ func markError(ctx context.Context, name string, err error) error {
 	return named(name, fmt.Errorf("%w: %s", ErrUnavailable, err.Error()))
 }
 
+func (c *Client) checkValueName(name string) error {
+	return errors.Join(c.needsOneRecord("values and idempotency keys"), checkName(name))
+}
+
 func checkValue(data []byte, retain time.Duration) error {
 	if len(data) > MaxValue {
 		return invalid("the value has %d bytes; the limit is %d", len(data), MaxValue)
@@ -153,7 +157,7 @@ func (c *Claim) Discard(ctx context.Context) error { return c.unlock(ctx, true) 
 
 // Value returns the value of name, or [ErrNotFound].
 func (c *Client) Value(ctx context.Context, name string) (*Value, error) {
-	if err := checkName(name); err != nil {
+	if err := c.checkValueName(name); err != nil {
 		return nil, err
 	}
 	s, err := c.read(ctx, c.valuePrefix+name)
@@ -169,7 +173,7 @@ func (c *Client) Value(ctx context.Context, name string) (*Value, error) {
 // Forget removes the value of name, finished or not, unless another claim than the one
 // that wrote v has replaced it.
 func (c *Client) Forget(ctx context.Context, name string, v *Value) error {
-	if err := checkName(name); err != nil {
+	if err := c.checkValueName(name); err != nil {
 		return err
 	}
 	if _, err := c.apply(ctx, store.Change{Key: c.valuePrefix + name, Forget: []string{v.writer}}); err != nil {

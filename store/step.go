@@ -41,6 +41,8 @@ type Update struct {
 	Weight int64
 	Seats  uint32
 	Freeze bool
+	// Owner is set for a quorum store, which may have to restore the entry.
+	Owner string
 }
 
 // Join adds an entry at the tail, unless its id is present or the queue is full.
@@ -61,6 +63,8 @@ type Join struct {
 	// at once and there is no value, so that a crash of its holder leaves a trace.
 	Mark    []byte
 	MarkTTL time.Duration
+	// Since is the store's time at which a quorum store first turned the join away, or zero.
+	Since int64
 }
 
 // Step returns the record that results from applying c to r at the store's time

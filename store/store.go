@@ -53,6 +53,14 @@ type Traits struct {
 	// writer is then granted only once the stored record says so, and never by a
 	// hand-over inside the client. Readers may still share an entry.
 	Guarded bool
+	// Quorum says that the store is a vote among independent nodes, which can't keep one
+	// queue. It departs from [Step]. A join is in the result only if it is granted, and is
+	// otherwise sent again; a tentative result says that the vote was split. An update with
+	// a TTL restores an entry that a node has lost, so it counts only while the lease lasts.
+	// Reads and notifications are hints. There are no semaphores and no values.
+	Quorum bool
+	// MaxLease, if above zero, is the longest lease or minimum hold that the store takes.
+	MaxLease time.Duration
 	// Lane groups the keys that may share a batch because they fail together:
 	// a node, a shard or a group of documents. There must be few lanes, since a client
 	// keeps each for good. Nil puts all keys in one.

@@ -20,6 +20,7 @@ import (
 	"github.com/turnlock/turnlock/store/memstore"
 	"github.com/turnlock/turnlock/store/mongostore"
 	"github.com/turnlock/turnlock/store/redisstore"
+	"github.com/turnlock/turnlock/store/redlock"
 	"github.com/turnlock/turnlock/store/sqlitestore"
 )
 
@@ -33,6 +34,7 @@ const openTimeout = 15 * time.Second
 //	redis://[USER:PASSWORD@]HOST[:PORT][/DB]       also rediss://, valkey:// and valkeys://
 //	redis+sentinel://[USER:PASSWORD@]HOSTS/NAME    also rediss+sentinel://; the hosts are the Sentinels
 //	redis+cluster://[USER:PASSWORD@]HOSTS          also rediss+cluster://
+//	redlock://[USER:PASSWORD@]HOSTS[/DB]           also redlocks://
 //	mongodb://[USER:PASSWORD@]HOSTS[/DATABASE]     also mongodb+srv://
 //	elasticsearch+https://[USER:PASSWORD@]HOSTS    also opensearch+https://, and both with +http
 //
@@ -86,6 +88,8 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 		"redis+sentinel", "rediss+sentinel", "valkey+sentinel", "valkeys+sentinel",
 		"redis+cluster", "rediss+cluster", "valkey+cluster", "valkeys+cluster":
 		return redisstore.Open(ctx, u.String())
+	case "redlock", "redlocks":
+		return redlock.Open(ctx, u.String())
 	case "mongodb", "mongodb+srv":
 		return mongostore.Open(ctx, u.String())
 	case "elasticsearch+http", "elasticsearch+https", "opensearch+http", "opensearch+https", "elasticsearch", "opensearch":
@@ -94,7 +98,7 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 	// The scheme isn't shown: in a mistyped URL it may be a user's name or a secret.
 	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, redis+sentinel://, redis+cluster://, "+
 		"mongodb://, mongodb+srv://, "+
-		"elasticsearch+https:// or opensearch+https://", turnlock.ErrInvalid)
+		"redlock://, elasticsearch+https:// or opensearch+https://", turnlock.ErrInvalid)
 }
 
 // sqlitePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH. The path is literal.

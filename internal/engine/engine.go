@@ -74,7 +74,10 @@ func New(s store.Store) *Engine {
 	}
 	e.traits.Parallel = max(e.traits.Parallel, 1)
 	e.clock.read = systemClock()
-	e.env = turn.Env{Client: base64.RawURLEncoding.EncodeToString(id[:]), ClockStep: e.traits.ClockStep, Guarded: e.traits.Guarded}
+	e.env = turn.Env{
+		Client:    base64.RawURLEncoding.EncodeToString(id[:]),
+		ClockStep: e.traits.ClockStep, Guarded: e.traits.Guarded, Quorum: e.traits.Quorum,
+	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.timer = time.AfterFunc(turn.Never, e.tick)
 	if sweeper, ok := s.(store.Sweeper); ok {

@@ -25,9 +25,9 @@ const Never = Time(math.MaxInt64)
 type Env struct {
 	// Client starts the id of each entry. It is store.ClientIDLen bytes long.
 	Client string
-	// ClockStep and Guarded are the store's traits.
-	ClockStep time.Duration
-	Guarded   bool
+	// ClockStep, Guarded and Quorum are the store's traits.
+	ClockStep       time.Duration
+	Guarded, Quorum bool
 	// Pushing is true while the store's notifications are arriving.
 	Pushing bool
 	// Keys is the number of keys in use, which spaces out holders' polls.

@@ -183,31 +183,34 @@ func (k *Key) report() {
 		return
 	}
 	granted, waiters := k.snap.Granted(), 0
-	for i, se := range k.snap.Entries {
-		if e := k.ours[i]; e != nil {
-			for _, c := range e.members {
-				if c.phase == seated {
-					waiters++
-					if c.Report {
-						c.Caller.Waiting(k.snap, waiters)
-					}
+	count := func(claims []*Claim, waiting phase) {
+		for _, c := range claims {
+			if c.phase == waiting {
+				waiters++
+				if c.Report {
+					c.Caller.Waiting(k.snap, waiters)
 				}
 			}
+		}
+	}
+	// A quorum's snapshot lacks the entries that it has turned away.
+	outside := slices.DeleteFunc(slices.Clone(k.entries), func(e *entry) bool { return !e.turnedAway() })
+	for i, se := range k.snap.Entries {
+		for ; len(outside) > 0 && i >= granted && outside[0].refusedAt < se.Since; outside = outside[1:] {
+			count(outside[0].members, seated)
+		}
+		if e := k.ours[i]; e != nil {
+			count(e.members, seated)
 		} else if i >= granted {
 			waiters += bits.OnesCount32(se.Seats)
 		} else if se.Weight == se.Capacity {
 			waiters += max(bits.OnesCount32(se.Seats)-1, 0)
 		}
 	}
-	if !k.blocked() {
-		return
+	for _, e := range outside {
+		count(e.members, seated)
 	}
-	for _, c := range k.queue {
-		if c.phase == queued {
-			waiters++
-			if c.Report {
-				c.Caller.Waiting(k.snap, waiters)
-			}
-		}
+	if k.blocked() {
+		count(k.queue, queued)
 	}
 }

@@ -313,6 +313,7 @@ func (k *Key) lose(e *entry, o Outcome, now Time) {
 func (k *Key) Expire(now Time) {
 	for _, e := range k.entries {
 		if !e.held() {
+			k.expireUnheld(e, now)
 			continue
 		}
 		if end := e.holdEnd(); now >= end && e.trust >= end {

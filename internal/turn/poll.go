@@ -81,7 +81,7 @@ func (k *Key) turnsAhead(s store.Snapshot) int {
 func (k *Key) readAt(waiting bool) Time {
 	p := &k.poll
 	switch {
-	case p.reading() || k.failures > 0 && len(k.entries) > 0:
+	case p.reading() || k.failures > 0 && len(k.entries) > 0 || waiting && k.env.Quorum:
 		return Never
 	case waiting && (k.env.Pushing || p.failed):
 		return p.looked + hintPoll

@@ -26,7 +26,7 @@ func (k *Key) Applied(s store.Snapshot, now Time) {
 	k.dropEntries(func(e *entry) bool {
 		e.answer(func(a *Ask) (Outcome, bool) { return a.result(s), a.sent })
 		slow = slow || e.wanted() && !e.held() && k.rtt > e.lease()/2
-		refused := e.sentJoin && !e.pinned()
+		refused := e.sentJoin && !e.pinned() && !k.joinAgain(e, s, now)
 		if refused {
 			k.turnAway(e, s, now)
 		}
@@ -183,6 +183,8 @@ func (k *Key) Observe(s store.Snapshot, now Time) {
 	k.Expire(now)
 	newer := s.Revision > k.snap.Revision
 	switch {
+	case k.env.Quorum:
+		k.takeHint(s, now)
 	case newer && !s.Tentative:
 		k.observed = true
 		k.adopt(s, false, now)

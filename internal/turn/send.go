@@ -50,7 +50,7 @@ func (k *Key) Plan(now Time) Plan {
 				p.Wake = min(p.Wake, e.holdEnd())
 			}
 		}
-		p.Waiting = p.Waiting || e.wanted() && e.pinned() && !e.fits
+		p.Waiting = p.Waiting || e.wanted() && (e.pinned() || e.turnedAway()) && !e.fits
 	}
 	if k.sent != 0 {
 		return p
@@ -181,7 +181,7 @@ func (e *entry) join(c *store.Change, now Time) {
 	weight, _ := e.shape()
 	j := store.Join{
 		ID: e.id, Count: e.count, Weight: weight, Capacity: e.spec.Capacity,
-		TTL: e.spec.TTL, Owner: e.spec.Owner, IfFits: e.spec.Try,
+		TTL: e.spec.TTL, Owner: e.spec.Owner, IfFits: e.spec.Try, Since: e.refusedAt,
 	}
 	if m := e.spec.Mark; m != nil {
 		j.IfUnfinished, j.Mark, j.MarkTTL = true, m.Data, e.spec.TTL+m.Retain
@@ -194,13 +194,17 @@ func (e *entry) join(c *store.Change, now Time) {
 func (e *entry) refresh(c *store.Change, env *Env, now Time) {
 	weight, seats := e.shape()
 	u := store.Update{ID: e.id, Ticket: e.ticket, Weight: weight, Seats: seats}
-	if e.renewAt()-e.lease()/8 <= now {
+	// Each answer of a quorum may come from other nodes, so each call renews on all.
+	if at := e.renewAt(); at-e.lease()/8 <= now || env.Quorum && at != Never {
 		u.TTL = e.lease()
 		if end := e.holdEnd(); end != Never {
 			u.TTL = min(u.TTL, end-now+2*env.margin(u.TTL))
 		}
 	}
-	if !e.frozen && (u.TTL > 0 || weight != e.weight || seats != e.seats) {
+	if env.Quorum {
+		u.Owner = e.spec.Owner
+	}
+	if env.Quorum || !e.frozen && (u.TTL > 0 || weight != e.weight || seats != e.seats) {
 		c.Updates = append(c.Updates, u)
 	}
 	if e.put != nil && (u.TTL > 0 || len(e.asks) > 0) {

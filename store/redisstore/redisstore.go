@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -219,18 +218,4 @@ func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 		more, err = more || worthwhile, cmp.Or(err, classify(failure))
 	}
 	return more, err
-}
-
-// classify marks the server's errors that a retry won't mend.
-func classify(err error) error {
-	var reply redis.Error
-	if !errors.As(err, &reply) {
-		return err
-	}
-	for _, mark := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "WRONGTYPE", "ACL failure", "executing the script can't", "ERR unknown command", "ERR DB index", "ERR AUTH"} {
-		if strings.Contains(reply.Error(), mark) {
-			return fmt.Errorf("%w: %w", store.ErrRefused, err)
-		}
-	}
-	return err
 }
