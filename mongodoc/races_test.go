@@ -59,7 +59,7 @@ func TestStockIsNeverOversold(t *testing.T) {
 	inEachLayout(t, 32, doc("stock", 100), func(t *testing.T, caller func(int) *Collection) {
 		var sold atomic.Int64
 		together(32, func(i int) {
-			for amount := int64(1 + i%3); ; sold.Add(amount) {
+			for amount := int64(1 + i%3); sold.Load() <= 100; sold.Add(amount) {
 				if _, err := caller(i).Take(t.Context(), 1, "stock", amount); err != nil {
 					refusal, ok := errors.AsType[*BoundError](err)
 					assert.True(t, ok && refusal.Value < amount && errors.Is(err, ErrInsufficient), err)
