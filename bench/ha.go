@@ -15,4 +15,6 @@ func haRows(ctx context.Context, sc *scope) ([]row, error) {
 	return all, nil
 }
 
-var haParts = []func(context.Context, *scope) ([]row, error){}
+var haParts = []func(context.Context, *scope) ([]row, error){
+	clusterRows,
+}

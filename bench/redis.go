@@ -103,12 +103,19 @@ func redislockOn(client redis.UniversalClient) lockFunc {
 }
 
 func rueidislockOn(url string) library {
-	return library{"rueidislock", func(_ context.Context, sc *scope, w lockWorkload) (lockFunc, error) {
+	return rueidislockWith(func() (rueidis.ClientOption, error) {
 		opts, err := rueidis.ParseURL(url)
+		opts.ForceSingleClient = true
+		return opts, err
+	})
+}
+
+func rueidislockWith(options func() (rueidis.ClientOption, error)) library {
+	return library{"rueidislock", func(_ context.Context, sc *scope, w lockWorkload) (lockFunc, error) {
+		opts, err := options()
 		if err != nil {
 			return nil, err
 		}
-		opts.ForceSingleClient = true
 		locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
 			ClientOption:   opts,
 			KeyMajority:    1,

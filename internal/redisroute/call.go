@@ -73,6 +73,7 @@ func (c *Conn) Do(ctx context.Context, calls ...*Call) {
 	for _, call := range calls {
 		if node, err := c.primary(ctx, call.Keys[0]); err != nil {
 			call.fail(ctx, err)
+			c.Refresh()
 		} else {
 			byNode[node] = append(byNode[node], call)
 		}
@@ -113,7 +114,7 @@ func (c *Conn) follow(ctx context.Context, node *redis.Client, calls []*Call) {
 		if moved || call.asking {
 			byAddr[addr] = append(byAddr[addr], call)
 		}
-		c.Refresh(ctx)
+		c.Refresh()
 	}
 	for addr, calls := range byAddr {
 		visit := c.visit(node, addr)

@@ -10,10 +10,19 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/turnlock/turnlock/store"
+)
+
+const (
+	// nodeTimeout bounds a question that other nodes of a Cluster can answer as well.
+	nodeTimeout = 2 * time.Second
+	// refreshPause is the least time between two look-ups of a Cluster's primaries.
+	refreshPause = 100 * time.Millisecond
 )
 
 // Options says how many replicas must have a write. The zero value follows those that there are.
@@ -32,6 +41,8 @@ type Conn struct {
 
 	only   replicas // of single
 	byNode sync.Map // address to *replicas
+
+	refreshing atomic.Bool
 }
 
 // New wraps a plain, a failover or a cluster client.
@@ -111,11 +122,18 @@ func (c *Conn) required(r *replicas) int {
 	return max(int(r.expected.Load()), c.opts.MinReplicas)
 }
 
-// Refresh makes a cluster client look up its primaries again, in the background.
-func (c *Conn) Refresh(ctx context.Context) {
-	if c.cluster != nil {
-		c.cluster.ReloadState(ctx)
+// Refresh makes a cluster client look up its primaries again, in the background. The driver's
+// own ReloadState has no deadline, and may well ask the very node that hangs.
+func (c *Conn) Refresh() {
+	if c.cluster == nil || c.refreshing.Swap(true) {
+		return
 	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), nodeTimeout)
+		defer cancel()
+		_ = c.cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
+		time.AfterFunc(refreshPause, func() { c.refreshing.Store(false) })
+	}()
 }
 
 // Survey passes each primary's INFO, or the error in its place, to check. It returns the
@@ -142,6 +160,8 @@ func (c *Conn) Survey(ctx context.Context, check func(node *redis.Client, info I
 	var silence error
 	passed := false
 	err := c.cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+		defer cancel()
 		err := survey(ctx, node)
 		mu.Lock()
 		defer mu.Unlock()

@@ -5,12 +5,14 @@ import (
 	"crypto/rand"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/internal/wire"
 	"github.com/turnlock/turnlock/store"
@@ -26,6 +28,8 @@ const (
 
 // never is a time to fail over that a busy machine doesn't reach.
 const never = time.Minute
+
+const patience = 45 * time.Second
 
 // with adds a parameter to a URL.
 func with(url, param string) string {
@@ -105,4 +109,30 @@ func clusterClient(t *testing.T, set *testserver.RedisSet) *redis.ClusterClient 
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: testserver.Addrs(set.Nodes)})
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client
+}
+
+// together runs tests that mostly wait, all at once.
+func together(t *testing.T, tests map[string]func(*testing.T)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, test) })
+	}
+	running.Wait()
+}
+
+// eventually waits for a state of the servers, which send no signal.
+func eventually(t *testing.T, reached func() bool) {
+	t.Helper()
+	for start := time.Now(); !reached(); time.Sleep(20 * time.Millisecond) {
+		require.Less(t, time.Since(start), patience)
+	}
+}
+
+func await(t *testing.T, c *turnlock.Client, name string) *turnlock.Lease {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	l, err := c.Lock(ctx, name)
+	require.NoError(t, err)
+	return l
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -157,7 +158,11 @@ func (t *target) sentinel() (redis.UniversalClient, error) {
 	o.MasterName, o.SentinelAddrs, o.TLSConfig = name, append(t.addrs("26379"), o.SentinelAddrs[1:]...), t.tls
 	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries, o.PipelinePoolSize = true, true, 1, -1
 	o.MaxRetries = cmp.Or(o.MaxRetries, -1)
-	return redis.NewFailoverClient(o), nil
+	// go-redis gives up on a hung Sentinel only if a read times out before the dial that it is
+	// a part of. By default both take 5 seconds, and it would ask that Sentinel for ever.
+	timeout := cmp.Or(o.ReadTimeout, 5*time.Second)
+	o.ReadTimeout = cmp.Or(o.DialTimeout, 5*time.Second) / 5
+	return redis.NewFailoverClient(o).WithTimeout(max(timeout, 0)), nil
 }
 
 func (t *target) cluster() (redis.UniversalClient, error) {

@@ -31,7 +31,7 @@ func (s *Store) Watch(ctx context.Context, client string, ready func(), notify f
 		}
 		if err != nil {
 			if ctx.Err() == nil {
-				s.conn.Refresh(ctx)
+				s.conn.Refresh()
 			}
 			return err
 		}
