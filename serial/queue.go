@@ -62,6 +62,9 @@ var (
 	//go:embed dead.lua
 	deadSource string
 	deadScript = redisroute.NewTouchingScript(deadSource)
+	//go:embed stats.lua
+	statsSource string
+	statsScript = redis.NewScript(statsSource)
 
 	validName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 )
@@ -160,16 +163,11 @@ type Stats struct {
 
 // Stats returns the queue's counts at one moment.
 func (q *Queue[T, R]) Stats(ctx context.Context) (Stats, error) {
-	tx := q.client.TxPipeline()
-	all, dead := tx.HMGet(ctx, q.keys.meta(), "backlog"), tx.XLen(ctx, q.keys.dead())
-	var meta struct {
-		Backlog int `redis:"backlog"`
+	counts, err := statsScript.Run(ctx, q.client, []string{q.keys.meta(), q.keys.dead()}).Int64Slice()
+	if err != nil {
+		return Stats{}, classify(err)
 	}
-	_, err := tx.Exec(ctx)
-	if err == nil {
-		err = all.Scan(&meta)
-	}
-	return Stats{Pending: meta.Backlog - int(dead.Val()), Dead: int(dead.Val())}, classify(err)
+	return Stats{Pending: int(counts[0]), Dead: int(counts[1])}, nil
 }
 
 // pauses paces the retries of a call to a server.
