@@ -40,6 +40,10 @@ func onceRows(ctx context.Context, sc *scope) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
+	farURL, err := sc.serve(ctx, testserver.Redis(), time.Millisecond)
+	if err != nil {
+		return nil, err
+	}
 	mongoURL, err := sc.serve(ctx, testserver.MongoReplicaSet(), 0)
 	if err != nil {
 		return nil, err
@@ -48,27 +52,33 @@ func onceRows(ctx context.Context, sc *scope) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	admin, err := openRedis(sc, redisURL, false)
+	admin, err := openRedis(sc, redisURL, nil)
 	if err != nil {
 		return nil, err
 	}
 	flush := func(ctx context.Context) error { return admin.FlushAll(ctx).Err() }
 
 	main := onceWorkload{64, 100, false}
+	all := []onceWorkload{main, {64, 100, true}, {64, 100_000, false}, {64, 100_000, true}, {1, 100, false}}
+	// The fastest kinds of automatic pipelining, as in redisRows.
+	near, far := redis.DefaultBlockingAutoPipelineOptions(), &redis.AutoPipelineOptions{FullDuplex: true}
 	var rows []row
 	for _, setting := range []struct {
 		name      string
 		libraries []onceLibrary
+		workloads []onceWorkload
 		round     time.Duration
 		reset     func(context.Context) error // frees the memory that a round has used
 		target    float64                     // for the main workload
 	}{
-		{"Redis, HTTP", []onceLibrary{oncehttpOn(redisURL), fiberOn(redisURL, false), fiberOn(redisURL, true)}, 200 * time.Millisecond, flush, 2},
-		{"Redis, Do", []onceLibrary{doOn(redisURL), setPairOn(redisURL, false), setPairOn(redisURL, true)}, 200 * time.Millisecond, flush, 1.5},
-		{"MongoDB, Do", []onceLibrary{doOn(mongoURL), insertUpdateOn(mongoURL)}, 400 * time.Millisecond, nil, 0},
-		{"SQLite, Do", []onceLibrary{doOn("sqlite:" + filepath.Join(dir, "keys.db"))}, 200 * time.Millisecond, nil, 0},
+		{"Redis, HTTP", []onceLibrary{oncehttpOn(redisURL), fiberOn(redisURL, nil), fiberOn(redisURL, near)}, all, 200 * time.Millisecond, flush, 2},
+		{"Redis, Do", []onceLibrary{doOn(redisURL), setPairOn(redisURL, nil), setPairOn(redisURL, near)}, all, 200 * time.Millisecond, flush, 1.5},
+		{"Redis +1 ms, HTTP", []onceLibrary{oncehttpOn(farURL), fiberOn(farURL, nil), fiberOn(farURL, far)}, all[:1], 200 * time.Millisecond, nil, 0},
+		{"Redis +1 ms, Do", []onceLibrary{doOn(farURL), setPairOn(farURL, nil), setPairOn(farURL, far)}, all[:1], 200 * time.Millisecond, nil, 0},
+		{"MongoDB, Do", []onceLibrary{doOn(mongoURL), insertUpdateOn(mongoURL)}, all, 400 * time.Millisecond, nil, 0},
+		{"SQLite, Do", []onceLibrary{doOn("sqlite:" + filepath.Join(dir, "keys.db"))}, all, 200 * time.Millisecond, nil, 0},
 	} {
-		for _, w := range []onceWorkload{main, {64, 100, true}, {64, 100_000, false}, {64, 100_000, true}, {1, 100, false}} {
+		for _, w := range setting.workloads {
 			r := race{name: setting.name + ", " + w.String(), round: setting.round, metrics: []metric{throughput(0)}}
 			if w == main {
 				r.metrics[0] = throughput(setting.target)
@@ -144,7 +154,7 @@ func doOn(url string) onceLibrary {
 }
 
 // openRedis connects with a pool that never makes a caller wait, or with automatic pipelining.
-func openRedis(sc *scope, url string, pipelined bool) (redis.UniversalClient, error) {
+func openRedis(sc *scope, url string, pipelining *redis.AutoPipelineOptions) (redis.UniversalClient, error) {
 	opts, err := redis.ParseURL(url)
 	if err != nil {
 		return nil, err
@@ -152,14 +162,14 @@ func openRedis(sc *scope, url string, pipelined bool) (redis.UniversalClient, er
 	opts.PoolSize = 128
 	client := redis.NewClient(opts)
 	sc.onClose(client.Close)
-	if pipelined {
-		return client.AutoPipelineWithOptions(redis.DefaultBlockingAutoPipelineOptions())
+	if pipelining != nil {
+		return client.AutoPipelineWithOptions(pipelining)
 	}
 	return client, nil
 }
 
-func withPipelining(name string, pipelined bool) string {
-	if pipelined {
+func withPipelining(name string, pipelining *redis.AutoPipelineOptions) string {
+	if pipelining != nil {
 		return name + "+ap"
 	}
 	return name
@@ -167,9 +177,9 @@ func withPipelining(name string, pipelined bool) string {
 
 // setPairOn is the least that Redis can do: SET NX, which also returns an earlier result,
 // and SET. It has no renewal, no check of the writer, no waiting and no trace of a crash.
-func setPairOn(url string, pipelined bool) onceLibrary {
-	return onceLibrary{withPipelining("bare", pipelined), func(_ context.Context, sc *scope, result []byte) (onceFunc, error) {
-		client, err := openRedis(sc, url, pipelined)
+func setPairOn(url string, pipelining *redis.AutoPipelineOptions) onceLibrary {
+	return onceLibrary{withPipelining("bare", pipelining), func(_ context.Context, sc *scope, result []byte) (onceFunc, error) {
+		client, err := openRedis(sc, url, pipelining)
 		return func(ctx context.Context, key string) ([]byte, bool, error) {
 			earlier, err := client.SetArgs(ctx, key, "running", redis.SetArgs{Mode: "NX", Get: true, TTL: leaseTTL}).Bytes()
 			if !errors.Is(err, redis.Nil) {

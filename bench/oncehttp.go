@@ -11,6 +11,7 @@ import (
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/idempotency"
 	fiberredis "github.com/gofiber/storage/redis/v3"
+	"github.com/redis/go-redis/v9"
 	"github.com/valyala/fasthttp"
 
 	"github.com/turnlock/turnlock/once/oncehttp"
@@ -68,9 +69,9 @@ func oncehttpOn(url string) onceLibrary {
 }
 
 // fiberOn is Fiber's middleware on its own server, with keys by user. It doesn't compare payloads.
-func fiberOn(url string, pipelined bool) onceLibrary {
-	return onceLibrary{withPipelining("fiber", pipelined), func(_ context.Context, sc *scope, result []byte) (onceFunc, error) {
-		client, err := openRedis(sc, url, pipelined)
+func fiberOn(url string, pipelining *redis.AutoPipelineOptions) onceLibrary {
+	return onceLibrary{withPipelining("fiber", pipelining), func(_ context.Context, sc *scope, result []byte) (onceFunc, error) {
+		client, err := openRedis(sc, url, pipelining)
 		if err != nil {
 			return nil, err
 		}
