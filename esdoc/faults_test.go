@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,6 +56,34 @@ func TestConflictWithItsOwnWriteAppliesOnce(t *testing.T) {
 		require.Equal(t, `{"stock":2602}`, f.stored(name))
 		require.Less(t, len(f.do("GET", "/_source/"+name, "")), 300)
 	}
+}
+
+func TestSharedRequestsKeepDocumentsApart(t *testing.T) {
+	f := newFixture(t, `{"mappings":{"properties":{"stock":{"type":"short"}}}}`)
+	const docs, rounds = 40, 10
+	var requests, failures atomic.Int64
+	x := f.via(func(req *http.Request) (*http.Response, error) {
+		if requests.Add(1)%17 == 0 {
+			return f.lost(nothing)(func() (*http.Response, error) { return f.cluster.Perform(req) })
+		}
+		return f.cluster.Perform(req)
+	}, esdoc.Config{})
+	together(t, docs, func(i int) error {
+		id := fmt.Sprint(i)
+		_, err := esdoc.Create(t.Context(), x, id, item{Name: id})
+		for n := 0; n < rounds && err == nil; n++ {
+			if _, err := x.Add(t.Context(), id, "stock", 1<<20); err != nil {
+				failures.Add(1)
+			}
+			_, err = x.Add(t.Context(), id, "stock", int64(i+1))
+		}
+		return err
+	})
+	for i := range docs {
+		require.Equal(t, fmt.Sprintf(`{"name":"%d","stock":%d}`, i, rounds*(i+1)), f.stored(fmt.Sprint(i)))
+	}
+	require.EqualValues(t, docs*rounds, failures.Load())
+	require.Less(t, requests.Load(), int64(4*docs*rounds), "no request was shared")
 }
 
 func TestLateWriteIsNotAppliedAgain(t *testing.T) {

@@ -42,6 +42,8 @@ type Index struct {
 	timeout     time.Duration
 	updater     combine.Updater[*state]
 	events      combine.Queue[*event]
+	reads       sharer[esrest.Ref, fetched]
+	writes      sharer[esrest.Action, sent]
 	// plainReads says that the server doesn't know [keepVectors].
 	plainReads atomic.Bool
 }

@@ -149,7 +149,7 @@ func TestSweepDeletesOnlyWhatIsStillIdle(t *testing.T) {
 	cluster := estest.Shared(t)
 	name := cluster.Name(t)
 	s := newStore(t, cluster, name)
-	for _, key := range []string{"old", "revived"} {
+	for _, key := range []string{"old", "used", "revived"} {
 		cluster.Do(t, "PUT", "/"+name+"/_doc/"+idOf(key),
 			fmt.Sprintf(`{"format": 1, "key": %q, "idle": true, "due": 3600001, "lock": {"r": 1000, "at": 1000, "e": []}}`, key))
 	}
@@ -157,16 +157,17 @@ func TestSweepDeletesOnlyWhatIsStillIdle(t *testing.T) {
 	require.NoError(t, err)
 	// Searches keep showing this state.
 	cluster.Do(t, "PUT", "/"+name+"/_settings", `{"refresh_interval": -1}`)
-	require.Equal(t, 3, cluster.Count(t, name))
-	_, err = s.Apply(t.Context(), []store.Change{{Key: "revived", Joins: []store.Join{{ID: "id", Count: 1, Weight: 1, Capacity: 1, TTL: time.Hour}}}})
+	require.Equal(t, 4, cluster.Count(t, name))
+	_, err = s.Apply(t.Context(), []store.Change{{Key: "used"}, {Key: "revived", Joins: []store.Join{{ID: "id", Count: 1, Weight: 1, Capacity: 1, TTL: time.Hour}}}})
 	require.NoError(t, err)
 
 	_, err = s.Sweep(t.Context())
 	require.NoError(t, err)
-	left, err := s.Read(t.Context(), []string{"old", "recent", "revived"})
+	left, err := s.Read(t.Context(), []string{"old", "recent", "revived", "used"})
 	require.NoError(t, err)
 	require.Zero(t, left[0].Revision)
 	require.NotZero(t, left[1].Revision, "a revision must be kept for an hour")
+	require.NotZero(t, left[3].Revision, "the search was believed")
 	require.Len(t, left[2].Entries, 1)
 	require.True(t, left[2].Tentative)
 }
