@@ -190,10 +190,14 @@ func esTake(c esrest.Client, index string) (esTakeFunc, error) {
 // after a delete, so it promises less.
 func (s esServer) eventRow() row {
 	const batch = 500
-	with := func(name string, apply func(context.Context, esrest.Client, string, []esdoc.Event[esProduct]) error) contender {
+	with := func(name string, open func(esrest.Client, string) (esApplyFunc, error)) contender {
 		return contender{name, func(_ context.Context, sc *scope) (roundFunc, error) {
 			c, err := s.connect(sc)
-			index, version := s.newIndex(), int64(0)
+			if err != nil {
+				return nil, err
+			}
+			apply, err := open(c, s.newIndex())
+			var version int64
 			return func(ctx context.Context, d time.Duration) (sample, error) {
 				result, err := repeat(ctx, d, 1, func(ctx context.Context, _, _ int) (time.Duration, error) {
 					events := make([]esdoc.Event[esProduct], batch)
@@ -201,7 +205,7 @@ func (s esServer) eventRow() row {
 						version++
 						events[i] = esdoc.Event[esProduct]{ID: strconv.FormatInt(version%(4*batch), 10), Version: version, Doc: esProduct{version, "some text"}}
 					}
-					return 0, apply(ctx, c, index, events)
+					return 0, apply(ctx, events)
 				})
 				result.perSecond *= batch
 				return result, err
@@ -209,13 +213,19 @@ func (s esServer) eventRow() row {
 		}}
 	}
 	return race{name: "Events, 500 at a time", round: esRound, metrics: []metric{throughput(0)}, contenders: []contender{
-		with(ours, func(ctx context.Context, c esrest.Client, index string, events []esdoc.Event[esProduct]) error {
+		with(ours, func(c esrest.Client, index string) (esApplyFunc, error) {
 			x, err := esdoc.New(c, index, esdoc.Config{})
-			if err == nil {
-				_, err = esdoc.Apply(ctx, x, events)
-			}
-			return err
+			return func(ctx context.Context, events []esdoc.Event[esProduct]) error {
+				_, err := esdoc.Apply(ctx, x, events)
+				return err
+			}, err
 		}),
-		with("external versions", externalVersions),
+		with("external versions", func(c esrest.Client, index string) (esApplyFunc, error) {
+			return func(ctx context.Context, events []esdoc.Event[esProduct]) error {
+				return externalVersions(ctx, c, index, events)
+			}, nil
+		}),
 	}}.row()
 }
+
+type esApplyFunc func(context.Context, []esdoc.Event[esProduct]) error

@@ -125,13 +125,20 @@ func TestRedeliveryFinishesADeleteThatDiedHalfway(t *testing.T) {
 
 func TestEventWithALostAnswerIsReportedAsApplied(t *testing.T) {
 	f := newFixture(t, "")
-	f.deleteEvent(f.Index, "makes the index of tombstones", 1)
 	for name, hook := range map[string]func(func()) interceptor{"lost": f.lost, "twice": f.twice} {
 		require.True(t, f.putEvent(f.intercepted(1, hook(nothing)), name, 1))
 		require.True(t, f.putEvent(f.intercepted(1, hook(nothing)), name, 2))
 		require.True(t, f.deleteEvent(f.interceptedAt("_bulk", 1, hook(nothing)), name, 3))
 		require.Empty(t, f.stored(name))
 	}
+}
+
+func TestDroppedIndexOfTombstonesIsMadeAgain(t *testing.T) {
+	f := newFixture(t, "")
+	require.True(t, f.deleteEvent(f.Index, "a", 1))
+	f.cluster.Do(t, "DELETE", "/turnlock-deleted-"+f.name+"-records", "")
+	require.True(t, f.deleteEvent(f.Index, "b", 2))
+	require.False(t, f.putEvent(f.via(f.cluster.Perform, esdoc.Config{}), "b", 1))
 }
 
 func TestBulkHasAnOutcomeForEachEvent(t *testing.T) {

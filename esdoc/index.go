@@ -46,6 +46,8 @@ type Index struct {
 	writes      sharer[esrest.Action, sent]
 	// plainReads says that the server doesn't know [keepVectors].
 	plainReads atomic.Bool
+	// tombstonesReady says that their index has been created or checked.
+	tombstonesReady atomic.Bool
 }
 
 // New returns a handle on an index, or on an alias of one index, and makes no request.

@@ -117,7 +117,15 @@ func (x *Index) look(ctx context.Context, open []*history) (seen []*history) {
 		doc.Only, tombstone.Index = x.field, x.tombstones().Alias
 		refs = append(refs, doc, tombstone)
 	}
-	docs, err := x.client.Get(ctx, x.name, refs...)
+	var docs []esrest.Doc
+	var err error
+	if !x.tombstonesReady.Load() {
+		err = x.client.Ensure(ctx, x.tombstones())
+		x.tombstonesReady.Store(err == nil)
+	}
+	if err == nil {
+		docs, err = x.client.Get(ctx, x.name, refs...)
+	}
 	for i, h := range open {
 		err := err
 		if err == nil {
@@ -153,7 +161,7 @@ func (x *Index) take(h *history, doc, tombstone esrest.Doc) (err error) {
 // survives reports whether err is nil. A refusal ends the history.
 func (h *history) survives(err error) bool {
 	if err != nil {
-		if h.trouble = err; errors.Is(err, turnlock.ErrRefused) {
+		if h.trouble = err; errors.Is(err, turnlock.ErrRefused) || errors.Is(err, turnlock.ErrUnsafe) {
 			h.fail(err)
 		}
 	}
@@ -208,26 +216,15 @@ func (x *Index) bury(ctx context.Context, open []*history) (buried []*history) {
 			actions[i].VersionType = "external_gte"
 		}
 	}
-	write := func() []sent { return x.send(ctx, x.tombstones().Alias, "?require_alias=true", actions...) }
-	results := write()
-	if len(results) > 0 && esrest.Failure(results[0].err).Has(esrest.IndexMissing) {
-		if err := x.client.Ensure(ctx, x.tombstones()); err != nil {
-			for _, h := range open {
-				if h.survives(err); errors.Is(err, turnlock.ErrUnsafe) {
-					h.fail(err)
-				}
-			}
-			return nil
-		}
-		results = write()
-	}
-	for i, s := range results {
+	for i, s := range x.send(ctx, x.tombstones().Alias, "?require_alias=true", actions...) {
 		h := open[i]
 		h.wrote = h.wrote || s.fate == applied || s.unanswered
 		if s.fate == conflicted { // this delete or a newer one is there, as the next round will see
 			continue
 		}
-		if h.survives(s.err) {
+		if esrest.Failure(s.err).Has(esrest.IndexMissing) {
+			x.tombstonesReady.Store(false)
+		} else if h.survives(s.err) {
 			h.tombstone, h.last, h.decided = h.last.mark, nil, true
 			buried = append(buried, h)
 		}
