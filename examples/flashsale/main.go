@@ -161,8 +161,8 @@ func (d data) removeKeys() error {
 	}
 	ctx := context.Background()
 	keys := d.redis.Scan(ctx, 0, d.keys.Prefix+"*", 1000).Iterator()
-	for keys.Next(ctx) {
-		if err := d.redis.Del(ctx, keys.Val()).Err(); err != nil {
+	for key := range keys.Vals(ctx) {
+		if err := d.redis.Del(ctx, key).Err(); err != nil {
 			return err
 		}
 	}
