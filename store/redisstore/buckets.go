@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -11,8 +10,9 @@ import (
 )
 
 // tags are the hash tags of a Cluster's hashes. Their slots are evenly spaced, so equal
-// ranges of slots get equal shares. They and [Store.bucket] are a part of the format.
-var tags = [...]string{"18", "249", "72", "223", "105", "2", "95", "235", "265", "34", "413", "155", "273", "129", "405", "48"}
+// ranges of slots get equal shares. More would reach more primaries, but a batch costs a
+// script for each. They and [Store.bucket] are a part of the format.
+var tags = [...]string{"570", "216", "130", "51", "340", "160", "246", "520"}
 
 // hashNames returns each hash as a script's KEYS. A lock's name is only ever a field, so
 // its braces mean nothing to Redis.
@@ -45,19 +45,23 @@ type part[T any] struct {
 }
 
 // split divides a batch by hash, into parts of at most maxKeys.
-func split[T any](s *Store, batch []T, key func(*T) string) (parts []part[T]) {
-	var byBucket [len(tags)][]int
+func split[T any](s *Store, batch []T, key func(*T) string) []part[T] {
+	buckets := make([]uint64, len(batch))
 	for i := range batch {
-		b := s.bucket(key(&batch[i]))
-		byBucket[b] = append(byBucket[b], i)
+		buckets[i] = s.bucket(key(&batch[i]))
 	}
-	sorted := make([]T, 0, len(batch))
+	parts := make([]part[T], 0, len(s.hashes))
+	items, positions := make([]T, 0, len(batch)), make([]int, 0, len(batch))
 	for b, hash := range s.hashes {
-		for positions := range slices.Chunk(byBucket[b], maxKeys) {
-			for _, i := range positions {
-				sorted = append(sorted, batch[i])
+		start := len(items)
+		for i := range batch {
+			if buckets[i] == uint64(b) {
+				items, positions = append(items, batch[i]), append(positions, i)
 			}
-			parts = append(parts, part[T]{hash, sorted[len(sorted)-len(positions):], positions})
+		}
+		for ; start < len(items); start += maxKeys {
+			end := min(start+maxKeys, len(items))
+			parts = append(parts, part[T]{hash, items[start:end], positions[start:end]})
 		}
 	}
 	return parts

@@ -10,6 +10,18 @@ import (
 	"github.com/turnlock/turnlock/store/redisstore"
 )
 
+func ExampleOpen_sentinel() {
+	s, err := redisstore.Open(context.Background(), "redis+sentinel://localhost:26379,localhost:26380/mymaster?min_replicas=1")
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err := turnlock.New(s, turnlock.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+}
+
 func ExampleNew() {
 	driver := redis.NewClient(&redis.Options{Addr: "localhost:6379", ContextTimeoutEnabled: true})
 	s, err := redisstore.New(context.Background(), driver, redisstore.Options{Prefix: "shop:"})

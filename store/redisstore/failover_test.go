@@ -222,18 +222,18 @@ func TestCluster(t *testing.T) {
 		for i := range 300 {
 			lock(t, c, fmt.Sprint("{same}", i))
 		}
-		var sixteenths []int64
+		var eighths []int64
 		for _, node := range set.Nodes[:3] {
 			hashes, err := set.Do(ctx, node, "keys", "spread:*").StringSlice()
 			require.NoError(t, err)
 			for _, hash := range hashes {
 				slot, err := set.Do(ctx, node, "cluster", "keyslot", hash).Int64()
 				require.NoError(t, err)
-				sixteenths = append(sixteenths, slot/1024)
+				eighths = append(eighths, slot/2048)
 			}
 		}
-		require.ElementsMatch(t, []int64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, sixteenths)
-		require.Equal(t, "turnlock:{105}:records", hash, "the choice of a hash is a part of the format")
+		require.ElementsMatch(t, []int64{0, 1, 2, 3, 4, 5, 6, 7}, eighths)
+		require.Equal(t, "turnlock:{340}:records", hash, "the choice of a hash is a part of the format")
 	})
 
 	t.Run("HungPrimaryHoldsUpOnlyItsOwnKeys", func(t *testing.T) {

@@ -1,7 +1,7 @@
 // Package redisstore keeps locks in Redis or Valkey, version 6.2 or later: on one server,
 // under Sentinel, or in a Cluster. Where a primary has replicas, a write waits for them.
 //
-// All records are fields of one hash that has no TTL, or of 16 in a Cluster. So no volatile-*
+// All records are fields of one hash that has no TTL, or of 8 in a Cluster. So no volatile-*
 // eviction policy can remove a held lock, and a batch of any size costs the server a few commands.
 package redisstore
 
@@ -91,11 +91,12 @@ func (s *Store) Close() error {
 }
 
 // Traits implements [store.Store]. A few batches keep both ends busy. In a Cluster each
-// primary is a lane, so that one that hangs holds up no other's keys.
+// primary is a lane, so that one that hangs holds up no other's keys. Its batch is already
+// divided by hash, and dividing it further only costs more scripts.
 func (s *Store) Traits() store.Traits {
 	t := store.Traits{Parallel: 4, Punctual: s.conn.Punctual()}
 	if s.conn.Clustered() {
-		t.Parallel, t.Lane = 2, func(key string) string { return s.conn.Node(s.hashes[s.bucket(key)][0]) }
+		t.Parallel, t.Lane = 1, func(key string) string { return s.conn.Node(s.hashes[s.bucket(key)][0]) }
 	}
 	return t
 }

@@ -67,6 +67,7 @@ type owning struct {
 func (s owning) Close() error { return s.driver.Close() }
 
 func TestSentinelConformance(t *testing.T) {
+	t.Parallel()
 	set := testserver.StartRedisSet(t, testserver.LaunchSentinel, testserver.RedisSetOptions{Replicas: 1, FailAfter: never})
 	primary := set.Nodes[0]
 	storetest.Run(t, storetest.Backend{
@@ -90,6 +91,7 @@ func TestSentinelConformance(t *testing.T) {
 }
 
 func TestClusterConformance(t *testing.T) {
+	t.Parallel()
 	set := testserver.StartRedisSet(t, testserver.LaunchCluster, testserver.RedisSetOptions{Replicas: 1, FailAfter: never})
 	admin := clusterClient(t, set)
 	storetest.Run(t, storetest.Backend{
