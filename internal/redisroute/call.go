@@ -209,9 +209,12 @@ type trip struct {
 // make returns how many replicas acknowledged. Its error is never a [redis.Error].
 func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls []*Call) (acks int, err error) {
 	pipe := node.Pipeline()
-	var info *redis.StringCmd
+	var info, nodes *redis.StringCmd
 	if t.counts {
 		info = pipe.Info(ctx, "replication")
+		if r.clustered && r.troubled.Load() {
+			nodes = pipe.ClusterNodes(ctx)
+		}
 	}
 	for _, call := range calls {
 		if call.asking {
@@ -235,7 +238,11 @@ func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls [
 		return 0, err
 	}
 	if t.counts {
-		r.count(parseInfo(info.Val()), now())
+		var heard pongs
+		if nodes != nil {
+			heard = parsePongs(nodes.Val()) // a refusal leaves it empty, as in a Cluster of one primary
+		}
+		r.count(parseInfo(info.Val()), heard, now())
 	}
 	if wait != nil {
 		if acks, err = wait.Int(); err != nil {

@@ -99,7 +99,7 @@ func (c *Conn) replicasOf(node *redis.Client) *replicas {
 	}
 	known, ok := c.byNode.Load(node.Options().Addr)
 	if !ok {
-		known, _ = c.byNode.LoadOrStore(node.Options().Addr, new(replicas))
+		known, _ = c.byNode.LoadOrStore(node.Options().Addr, &replicas{clustered: true})
 	}
 	r, _ := known.(*replicas)
 	return r
@@ -145,7 +145,7 @@ func (c *Conn) Survey(ctx context.Context, check func(node *redis.Client, info I
 		if err := check(node, info, err); err != nil {
 			return err
 		}
-		if r.count(info, now()); c.required(r) > 0 {
+		if r.count(info, nil, now()); c.required(r) > 0 {
 			if err := node.Do(ctx, "wait", 0, 1).Err(); isReply(err) {
 				return fmt.Errorf("%w: WAIT is needed to hear from the replicas (%w); allow it, or set "+
 					"replica_wait=false and let a failover lose locks", store.ErrUnsafe, err)

@@ -50,9 +50,37 @@ func (info Info) inStep(offset int64) (n int64) {
 	}
 }
 
+// pongs has, for each other primary of a Cluster, when a node last heard from it.
+type pongs map[string]string
+
+// parsePongs reads a reply to CLUSTER NODES.
+func parsePongs(text string) pongs {
+	const id, flags, pong, firstSlot = 0, 2, 5, 8
+	p := pongs{}
+	for line := range strings.Lines(text) {
+		if f := strings.Fields(line); len(f) > firstSlot && !strings.Contains(f[flags], "myself") {
+			p[f[id]] = f[pong]
+		}
+	}
+	return p
+}
+
+// majoritySince reports whether the node and those that it has heard from since before
+// are most of the primaries. They would not have voted to replace it.
+func (p pongs) majoritySince(before pongs) bool {
+	inTouch := 1
+	for id, pong := range p {
+		if was, ok := before[id]; ok && was != pong {
+			inTouch++
+		}
+	}
+	return 2*inTouch > len(p)+1
+}
+
 // replicas decides how many of one primary's replicas a write waits for. That is all
 // who keep up, since a failover may promote any of them.
 type replicas struct {
+	clustered bool
 	expected  atomic.Int64
 	countedAt atomic.Int64 // zero before the first count
 	troubled  atomic.Bool  // the last write failed, so the primary may be another by now
@@ -61,6 +89,7 @@ type replicas struct {
 	history    string // the replication id, which changes with the primary
 	offset     int64  // the primary's at the last count
 	shortSince time.Duration
+	shortPongs pongs // the first since then
 }
 
 func (r *replicas) stale(now time.Duration) bool {
@@ -68,7 +97,8 @@ func (r *replicas) stale(now time.Duration) bool {
 }
 
 // count takes a primary's INFO. An empty one, from a server that hides it, changes nothing.
-func (r *replicas) count(info Info, now time.Duration) {
+// In a Cluster, the count that follows a failed write comes with pongs.
+func (r *replicas) count(info Info, heard pongs, now time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.countedAt.Store(int64(now))
@@ -84,7 +114,10 @@ func (r *replicas) count(info Info, now time.Duration) {
 		r.expected.Store(present)
 		r.shortSince = 0
 	case r.shortSince == 0:
-		r.shortSince = now
+		r.shortSince, r.shortPongs = now, heard
+	case r.shortPongs == nil && heard != nil:
+		r.shortPongs = heard
+	case r.clustered && (heard == nil || !heard.majoritySince(r.shortPongs)):
 	case now-r.shortSince >= grace && present >= expected/2:
 		// A primary left with less than half of its group is most likely the one cut off.
 		r.expected.Store(present)

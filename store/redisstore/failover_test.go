@@ -265,15 +265,33 @@ func TestCluster(t *testing.T) {
 			replica := set.Replicas(ctx, holderOf(t, set))[0]
 			pause(t, replica)
 			defer resume(t, replica)
-			short, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			results, err := s.Apply(short, []store.Change{{Key: "key"}})
-			require.NoError(t, err)
-			require.Error(t, results[0].Err, "the write should wait for the replica of the node that has the hash")
+			require.Error(t, write(t, s), "the write should wait for the replica of the node that has the hash")
 		}
 		require.NoError(t, set.MoveSlot(ctx, hash, check))
 		check()
 	})
+}
+
+func TestClusterPrimaryGoesOnWithoutItsReplicaOnlyAmongAMajority(t *testing.T) {
+	t.Parallel()
+	set := testserver.StartRedisSet(t, testserver.LaunchCluster, testserver.RedisSetOptions{Replicas: 1, FailAfter: never})
+	s, primary := openStore(t, set.URL), primaryOf(t, set)
+	replica := set.Replicas(t.Context(), primary)[0]
+	require.NoError(t, write(t, s))
+	for _, node := range set.Nodes {
+		if node != primary {
+			pause(t, node)
+		}
+	}
+	for start := time.Now(); time.Since(start) < 8*time.Second; {
+		require.Error(t, write(t, s))
+	}
+	for _, node := range set.Nodes {
+		if node != replica {
+			resume(t, node)
+		}
+	}
+	eventually(t, func() bool { return write(t, s) == nil })
 }
 
 // holderOf returns the primary that has the hash, even while its slot moves.

@@ -56,8 +56,11 @@ func openStore(t *testing.T, url string) *redisstore.Store {
 func write(t *testing.T, s store.Store) error {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	_, err := s.Apply(ctx, []store.Change{{Key: "key"}})
-	return err
+	results, err := s.Apply(ctx, []store.Change{{Key: "key"}})
+	if err != nil {
+		return err
+	}
+	return results[0].Err
 }
 
 func tentative(t *testing.T, s store.Store) bool {

@@ -23,7 +23,7 @@ import (
 // What docs/high-availability.md adds to the permissions.
 const (
 	replicaPermissions = " +wait"
-	clusterPermissions = " +cluster|shards +cluster|slots +asking"
+	clusterPermissions = " +cluster|shards +cluster|slots +cluster|nodes +asking"
 )
 
 // never is a time to fail over that a busy machine doesn't reach.
