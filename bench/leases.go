@@ -69,7 +69,7 @@ func holdLeases(ctx context.Context, sc *scope, url string) ([]result, error) {
 	}
 
 	start := time.Now()
-	err = forEachLease(func(i int) (err error) {
+	err = forEach(leaseCount, func(i int) (err error) {
 		if leases[i], err = client.Lock(ctx, "order/"+strconv.Itoa(i)); err == nil {
 			leases[i].Context().Done() // a real holder watches it, which may allocate
 		}
@@ -86,7 +86,7 @@ func holdLeases(ctx context.Context, sc *scope, url string) ([]result, error) {
 	}
 
 	var kept atomic.Int64
-	_ = forEachLease(func(i int) error {
+	_ = forEach(leaseCount, func(i int) error {
 		if leases[i].Context().Err() == nil && leases[i].Unlock(ctx) == nil {
 			kept.Add(1)
 		}
@@ -103,11 +103,12 @@ func holdLeases(ctx context.Context, sc *scope, url string) ([]result, error) {
 	}, nil
 }
 
-func forEachLease(f func(i int) error) error {
+// forEach calls f for each number below n, on leaseWorkers goroutines.
+func forEach(n int, f func(i int) error) error {
 	var g errgroup.Group
 	for worker := range leaseWorkers {
 		g.Go(func() error {
-			for i := worker; i < leaseCount; i += leaseWorkers {
+			for i := worker; i < n; i += leaseWorkers {
 				if err := f(i); err != nil {
 					return err
 				}

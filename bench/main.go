@@ -29,6 +29,7 @@ var groups = []group{
 	{"ha", "stores that survive the loss of a server", haRows},
 	{"once", "idempotency keys, all distinct; size of the result x goroutines", onceRows},
 	{"command", "turnlock run on SQLite, beside flock(1)", commandRows},
+	{"scaling", "microseconds for each lock and unlock, beside a job a tenth the size", scalingRows},
 	{"leases", "one client holding 100,000 leases", leaseRows},
 }
 

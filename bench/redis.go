@@ -8,6 +8,7 @@ import (
 
 	"github.com/bsm/redislock"
 	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
@@ -71,8 +72,10 @@ func onGoRedis(name, url string, pipelining *redis.AutoPipelineOptions, locker f
 	}}
 }
 
-func redsyncOn(client redis.UniversalClient) lockFunc {
-	locker := redsync.New(goredis.NewPool(client))
+func redsyncOn(client redis.UniversalClient) lockFunc { return redsyncOver(goredis.NewPool(client)) }
+
+func redsyncOver(pools ...redsyncredis.Pool) lockFunc {
+	locker := redsync.New(pools...)
 	opts := []redsync.Option{
 		redsync.WithExpiry(leaseTTL),
 		redsync.WithTries(math.MaxInt),

@@ -63,7 +63,8 @@ type Join struct {
 	// at once and there is no value, so that a crash of its holder leaves a trace.
 	Mark    []byte
 	MarkTTL time.Duration
-	// Since is the store's time at which a quorum store first turned the join away, or zero.
+	// Since keeps the place of a join that a quorum store has turned away. It is the revision
+	// of the first such answer, plus the join's position in that change. Otherwise it is zero.
 	Since int64
 }
 

@@ -30,8 +30,9 @@ type entry struct {
 	put       *store.Put // the value we want the key to have
 	forget    bool       // remove its value as it leaves
 
-	refusedAt int64 // the store's time when a quorum first turned it away
-	splits    uint8 // how many votes on it in a row were split
+	position int64 // among the joins of the last change
+	since    int64 // as in store.Join
+	splits   uint8 // how many votes on it in a row were split
 
 	sentJoin, sentExit bool // in the call now in flight
 

@@ -196,7 +196,7 @@ func (k *Key) report() {
 	// A quorum's snapshot lacks the entries that it has turned away.
 	outside := slices.DeleteFunc(slices.Clone(k.entries), func(e *entry) bool { return !e.turnedAway() })
 	for i, se := range k.snap.Entries {
-		for ; len(outside) > 0 && i >= granted && outside[0].refusedAt < se.Since; outside = outside[1:] {
+		for ; len(outside) > 0 && i >= granted && outside[0].since < se.Since; outside = outside[1:] {
 			count(outside[0].members, seated)
 		}
 		if e := k.ours[i]; e != nil {

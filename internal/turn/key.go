@@ -45,6 +45,7 @@ type Key struct {
 	sent     Time   // when the Apply in flight left, or zero
 	covers   uint64 // the claims up to this serial arrived before the last Apply left
 	observed bool   // snap arrived while that Apply was in flight
+	hinted   bool   // a quorum's notification did
 	rtt      time.Duration
 
 	failures     int

@@ -24,8 +24,8 @@ func (k *Key) joinAgain(e *entry, s store.Snapshot, now Time) bool {
 	if !k.env.Quorum || len(s.Entries) >= store.MaxEntries || e.spec.Try && (!s.Tentative || e.splits == maxSplits) {
 		return false
 	}
-	if e.refusedAt == 0 {
-		e.refusedAt = s.Time
+	if e.since == 0 {
+		e.since = s.Revision + e.position
 	}
 	pause := askUnpushed
 	if k.env.Pushing {
@@ -38,12 +38,15 @@ func (k *Key) joinAgain(e *entry, s store.Snapshot, now Time) bool {
 		pause = min(pause, k.rtt<<e.splits)
 		e.splits++
 	}
+	if k.hinted {
+		pause = 0
+	}
 	k.sendBy(now + pause/4 + rand.N(pause*3/4+1))
 	return true
 }
 
 // turnedAway reports whether the entry waits outside the record.
-func (e *entry) turnedAway() bool { return e.refusedAt != 0 && !e.pinned() && !e.spec.Try }
+func (e *entry) turnedAway() bool { return e.since != 0 && !e.pinned() && !e.spec.Try }
 
 // expireUnheld gives up an entry whose trust ended before it was granted. A quorum would
 // restore it on renewal, with a ticket that others may have overtaken since.
@@ -55,7 +58,10 @@ func (k *Key) expireUnheld(e *entry, now Time) {
 
 // takeHint calls a vote if a read or a notification suggests that it would bring news.
 func (k *Key) takeHint(s store.Snapshot, now Time) {
-	if k.blocked() || k.threatens(s) {
+	switch {
+	case k.blocked() && k.sent != 0:
+		k.hinted = true // every node sends one, and the vote in flight may be enough
+	case k.blocked() || k.threatens(s):
 		k.sendBy(now)
 	}
 }

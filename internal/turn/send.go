@@ -126,7 +126,7 @@ func (k *Key) nextExpiry() Time {
 func (k *Key) StartApply(c *store.Change, now Time) time.Duration {
 	k.Expire(now)
 	k.seatBlock()
-	k.sent, k.covers, k.observed, k.sendAt = now, k.env.serial, false, Never
+	k.sent, k.covers, k.observed, k.hinted, k.sendAt = now, k.env.serial, false, false, Never
 	c.Key = k.Name
 	// Without a lease at stake a slow store gets more time with each attempt.
 	timeout := time.Second << min(k.failures, 2)
@@ -181,13 +181,13 @@ func (e *entry) join(c *store.Change, now Time) {
 	weight, _ := e.shape()
 	j := store.Join{
 		ID: e.id, Count: e.count, Weight: weight, Capacity: e.spec.Capacity,
-		TTL: e.spec.TTL, Owner: e.spec.Owner, IfFits: e.spec.Try, Since: e.refusedAt,
+		TTL: e.spec.TTL, Owner: e.spec.Owner, IfFits: e.spec.Try, Since: e.since,
 	}
 	if m := e.spec.Mark; m != nil {
 		j.IfUnfinished, j.Mark, j.MarkTTL = true, m.Data, e.spec.TTL+m.Retain
 	}
+	e.sentJoin, e.expires, e.position = true, now+e.spec.TTL, int64(len(c.Joins))
 	c.Joins = append(c.Joins, j)
-	e.sentJoin, e.expires = true, now+e.spec.TTL
 }
 
 // refresh renews an entry, a little early if need be, and brings its shape up to date.

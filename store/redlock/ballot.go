@@ -1,8 +1,12 @@
 package redlock
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -24,10 +28,21 @@ const (
 // clients would keep overtaking each other's tickets.
 const counters = 4096
 
-// ballot is one batch as every node gets it. It is not modified once it has been sent.
+var counterFields = sync.OnceValue(func() *[counters]string {
+	fields := new([counters]string)
+	for i := range fields {
+		fields[i] = "t" + strconv.FormatInt(int64(i), 16)
+	}
+	return fields
+})
+
+// ballot is one batch as every node gets it. It is not modified once it has been sealed.
 type ballot struct {
-	ops    wire.Writer
-	fields []string
+	ops      wire.Writer
+	fields   []string
+	counters []uint64
+	keyAt    int   // where the operations of the last key start
+	args     []any // of the script, once sealed
 	// leaves are kept for a node that misses the ballot.
 	leaves []leave
 	// answers gets one answer from each node, unless it is nil.
@@ -36,20 +51,47 @@ type ballot struct {
 
 type leave struct{ key, id string }
 
+// The offsets of the number of keys in a ballot, and of a key's head before its operations.
+const keysAt, keyHead = 9, 8
+
 // newBallot starts a ballot. If voting is set, the nodes say who they are and how old.
 func newBallot(maxTTL time.Duration, voting bool, keys int) *ballot {
 	b := &ballot{ops: make(wire.Writer, 0, 16+keys*96), fields: make([]string, 0, keys)}
 	b.ops.Double(maxTTL.Microseconds())
 	b.ops.Bool(voting)
+	b.ops.Uint16(0)
 	return b
 }
 
-// key starts the next key, which must be followed by that many operations.
-func (b *ballot) key(key string, ops int) {
+// key starts the next key. If counted is set, its operations may take tickets.
+func (b *ballot) key(key string, counted bool) {
 	b.fields = append(b.fields, "k"+key)
-	b.ops.Uint16(ops)
-	var name [8]byte
-	b.ops.Text(string(strconv.AppendUint(append(name[:0], 't'), xxhash.Sum64String(key)%counters, 16)))
+	binary.LittleEndian.PutUint16(b.ops[keysAt:], uint16(len(b.fields)))
+	position := 0
+	if counted {
+		counter := xxhash.Sum64String(key) % counters
+		if position = slices.Index(b.counters, counter) + 1; position == 0 {
+			b.counters = append(b.counters, counter)
+			position = len(b.counters)
+		}
+	}
+	b.ops.Uint16(0) // the number of operations
+	b.ops.Uint32(0) // their size
+	b.ops.Uint16(position)
+	b.keyAt = len(b.ops)
+}
+
+// seal makes the script's arguments. Strings go by pointer, which spares an allocation each.
+func (b *ballot) seal(prefix string) *ballot {
+	b.args = make([]any, 0, len(b.fields)+len(b.counters)+3)
+	for i := range b.fields {
+		b.args = append(b.args, &b.fields[i])
+	}
+	for _, counter := range b.counters {
+		b.args = append(b.args, &counterFields()[counter])
+	}
+	b.args = append(b.args, "longest", prefix+"wake:", []byte(b.ops))
+	return b
 }
 
 // op is an operation on one entry. See vote.lua for flag.
@@ -73,6 +115,9 @@ func (b *ballot) op(o op) {
 	b.ops.Uint8(o.tickets)
 	b.ops.Text(o.id)
 	b.ops.Text(o.owner)
+	head := b.ops[b.keyAt-keyHead:]
+	binary.LittleEndian.PutUint16(head, binary.LittleEndian.Uint16(head)+1)
+	binary.LittleEndian.PutUint32(head[2:], uint32(len(b.ops)-b.keyAt))
 }
 
 func (b *ballot) leave(key, id string) {
@@ -82,23 +127,20 @@ func (b *ballot) leave(key, id string) {
 
 // change adds a change whose joins propose the tickets from ticket on.
 func (b *ballot) change(c *store.Change, ticket int64) {
-	b.key(c.Key, len(c.Leave)+len(c.Updates)+len(c.Joins))
+	b.key(c.Key, len(c.Updates)+len(c.Joins) > 0)
 	for _, id := range c.Leave {
 		b.leave(c.Key, id)
 	}
 	for _, u := range c.Updates {
 		b.op(op{kind: opUpdate, flag: u.Freeze, id: u.ID, owner: u.Owner, ticket: u.Ticket, since: u.Ticket, weight: u.Weight, seats: u.Seats, ttl: u.TTL})
 	}
+	first := ticket
 	for i := range c.Joins {
 		j := &c.Joins[i]
-		since := j.Since
-		if since == 0 {
-			since = ticket
-		}
 		// The first lease is short, so a vote that is left behind soon lapses.
 		b.op(op{
 			kind: opJoin, flag: j.IfFits, id: j.ID, owner: j.Owner, ticket: ticket, tickets: j.Count,
-			since: since, weight: j.Weight, seats: j.Seats(), ttl: min(j.TTL, store.WaiterTTL),
+			since: cmp.Or(j.Since, first+int64(i)), weight: j.Weight, seats: j.Seats(), ttl: min(j.TTL, store.WaiterTTL),
 		})
 		ticket += int64(j.Count)
 	}

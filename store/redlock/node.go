@@ -154,12 +154,12 @@ func (n *node) repayment(leaves []leave) *ballot {
 	}
 	b := newBallot(n.opts.MaxTTL, false, len(ids))
 	for key := range ids {
-		b.key(key, len(ids[key]))
+		b.key(key, false)
 		for _, id := range ids[key] {
 			b.leave(key, id)
 		}
 	}
-	return b
+	return b.seal(n.opts.Prefix)
 }
 
 func (n *node) call(ctx context.Context, ballots []*ballot) []answer {
@@ -194,13 +194,9 @@ type evalFunc func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd
 
 func (n *node) pipeline(ctx context.Context, ballots []*ballot, eval evalFunc) []*redis.Cmd {
 	pipe, cmds := n.client.Pipeline(), make([]*redis.Cmd, len(ballots))
-	hash, channels := []string{n.opts.Prefix + "records"}, n.opts.Prefix+"wake:"
+	hash := []string{n.opts.Prefix + "records"}
 	for i, b := range ballots {
-		args := make([]any, 0, len(b.fields)+2)
-		for f := range b.fields {
-			args = append(args, &b.fields[f])
-		}
-		cmds[i] = eval(ctx, pipe, hash, append(args, channels, []byte(b.ops))...)
+		cmds[i] = eval(ctx, pipe, hash, b.args...)
 	}
 	_, _ = pipe.Exec(ctx) // each command has its own error
 	return cmds

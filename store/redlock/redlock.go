@@ -38,9 +38,9 @@ type Store struct {
 	ticket int64      // the highest that has been proposed, or is known to be taken
 }
 
-// Traits implements [store.Store].
+// Traits implements [store.Store]. One batch already keeps several servers busy.
 func (s *Store) Traits() store.Traits {
-	return store.Traits{Parallel: 2, Punctual: true, Quorum: true, MaxLease: s.opts.MaxTTL}
+	return store.Traits{Parallel: 1, Punctual: true, Quorum: true, MaxLease: s.opts.MaxTTL}
 }
 
 // now estimates the fastest of the nodes' clocks, in Unix microseconds.
@@ -119,12 +119,13 @@ func (s *Store) vote(ctx context.Context, changes []store.Change) []verdict {
 		if undo == nil {
 			undo = newBallot(s.opts.MaxTTL, false, 1)
 		}
-		undo.key(changes[i].Key, len(v.lost))
+		undo.key(changes[i].Key, false)
 		for _, o := range v.lost {
 			undo.op(o)
 		}
 	}
 	if undo != nil {
+		undo.seal(s.opts.Prefix)
 		for _, n := range s.nodes {
 			n.send(undo)
 		}
@@ -133,7 +134,7 @@ func (s *Store) vote(ctx context.Context, changes []store.Change) []verdict {
 }
 
 func (s *Store) broadcast(b *ballot) {
-	b.answers = make(chan answer, len(s.nodes))
+	b.seal(s.opts.Prefix).answers = make(chan answer, len(s.nodes))
 	for _, n := range s.nodes {
 		n.send(b)
 	}

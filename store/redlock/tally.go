@@ -141,6 +141,7 @@ func (t *tally) decide(i int, c *store.Change, ticket int64) verdict {
 		}
 	}
 	var joins []op
+	first := ticket
 	for k := range c.Joins {
 		j := &c.Joins[k]
 		won, votes := mine(j.ID, ticket, func(e *candidate) []int64 { return e.joinLeft })
@@ -155,7 +156,7 @@ func (t *tally) decide(i int, c *store.Change, ticket int64) verdict {
 		blocked := slices.ContainsFunc(all, func(e candidate) bool {
 			return len(e.left) >= majority && e.Weight+j.Weight > store.MaxCapacity
 		})
-		v.final = v.final && blocked && votes+unknown < majority
+		v.final = false // hearing every node out usually spares the undoing
 		v.Tentative = v.Tentative || !blocked
 		// A renewal in the same change must not fail with the join.
 		if t.count(forJoin) < majority && len(c.Updates) == 0 && !blocked {
@@ -166,7 +167,7 @@ func (t *tally) decide(i int, c *store.Change, ticket int64) verdict {
 		v.lost = joins
 		return v
 	}
-	v.Record, v.Time = t.compose(all, unknown), t.time
+	v.Entries, v.Revision, v.Time = t.compose(all, unknown), first, t.time
 	// To show others' entries truly, a call that is for nothing else hears every node out.
 	v.final = v.final && len(c.Leave)+len(c.Updates)+len(c.Joins) > 0
 	return v
@@ -179,7 +180,7 @@ func (t *tally) heldByRival(all []candidate, u *store.Update) bool {
 }
 
 // compose lists the entries that may have a majority: holders, and then those who wait for them.
-func (t *tally) compose(all []candidate, unknown int) store.Record {
+func (t *tally) compose(all []candidate, unknown int) (entries []store.Entry) {
 	majority := t.majority()
 	all = slices.DeleteFunc(all, func(c candidate) bool { return len(c.left) == 0 || len(c.left)+unknown < majority })
 	rank := func(c *candidate) int {
@@ -196,7 +197,6 @@ func (t *tally) compose(all []candidate, unknown int) store.Record {
 	slices.SortFunc(all, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(rank(&a), rank(&b)), cmp.Compare(a.Since, b.Since), cmp.Compare(a.ID, b.ID))
 	})
-	r := store.Record{Revision: t.time}
 	var load store.Load
 	for i := range all {
 		c := &all[i]
@@ -209,9 +209,9 @@ func (t *tally) compose(all []candidate, unknown int) store.Record {
 		// The entry lasts until it has lost its majority.
 		slices.Sort(c.left)
 		c.Expires = t.time + c.left[max(len(c.left)-majority, 0)]
-		r.Entries = append(r.Entries, c.Entry)
+		entries = append(entries, c.Entry)
 	}
-	return r
+	return entries
 }
 
 // count returns how many of the nodes that answered have been up for that long.

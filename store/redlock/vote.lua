@@ -1,5 +1,6 @@
 -- One node's vote on a batch of keys, which are fields of the hash KEYS[1].
--- ARGV: the fields, the prefix of the wake-up channels, and the ballot that ballot.go packs.
+-- ARGV: the fields of the records, of their counters and of the longest lease; the prefix of
+-- the wake-up channels; and the ballot that ballot.go packs.
 -- Reply: the time, the server's id and uptime, the longest lease in use, the highest counter
 -- that refused a ticket, and then each key's record.
 --
@@ -8,35 +9,40 @@
 local FORMAT, CAPACITY, MAX_ENTRIES, MAX_SEATS, PLACE_TTL, CLIENT_ID = 1, 2 ^ 30, 10000, 32, 2000000, 12
 local LEAVE, UNDO, UPDATE, JOIN = 1, 2, 3, 4
 local HEADER, ENTRY, ENTRY_SIZE = '<BddHI4', '<dddHI4I4Hc0I4BHc0', 43
-local read, pack, call, min, args = struct.unpack, struct.pack, redis.call, math.min, ARGV
+local LONE, FIRST_ID = '<BddHI4dddHI4I4Hc0I4BHc0', '<BddHI4dddHI4I4Hc0'
+local OP, OP_ID = '<BBdddI4I4BHc0Hc0', 35
+local read, pack, call, min, max, args = struct.unpack, struct.pack, redis.call, math.min, math.max, ARGV
 
-local hash, count, ballot = KEYS[1], #args - 2, args[#args]
+local hash, channels, ballot = KEYS[1], args[#args - 1], args[#args]
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
-local maxTTL, voting, at = read('<dB', ballot)
-local stored = call('HMGET', hash, 'longest', unpack(args, 1, count))
-local reply, set, idle, counters, wakes = {now, '', 0, 0, 0}, {}, {''}, {}, {}
+local maxTTL, voting, count, at = read('<dBH', ballot)
+local stored = call('HMGET', hash, unpack(args, 1, #args - 2))
+local reply, set, sets, slots, idle, wakes = {now, '', 0, 0, 0}, {}, 0, {}, {''}, {}
 
 if voting == 1 then
   local info = call('INFO', 'server')
   reply[2] = info:match('%x+', info:find('\nrun_id:', 1, true) + 8)
   reply[3] = tonumber(info:match('%d+', (info:find('\nuptime_in_seconds:', 1, true))))
   local longest, lapses = 0, 0
-  if stored[1] then longest, lapses = read('<dd', stored[1]) end
-  if maxTTL >= longest or lapses < now then longest, set = maxTTL, {'longest', pack('<dd', maxTTL, now + maxTTL)} end
+  if stored[#stored] then longest, lapses = read('<dd', stored[#stored]) end
+  if maxTTL >= longest or lapses < now then longest, set, sets = maxTTL, {args[#stored], pack('<dd', maxTTL, now + maxTTL)}, 2 end
   reply[4] = longest
 end
 
--- The highest ticket among the keys that share a counter. On a node that counts, the
--- floor is later than its start, which stands in for the tickets that it has forgotten.
-local function counter(name)
-  local highest = counters[name]
-  if not highest then
-    highest = call('HGET', hash, name)
-    highest = math.max(highest and read('<d', highest) or 0, now - maxTTL)
-    counters[name] = highest
+-- Takes tickets if they are above all that the keys of this counter have had, or if forced.
+-- On a node that counts, now - maxTTL is after its start, and so above the tickets it has forgotten.
+local function take(counter, ticket, tickets, force)
+  local highest = now - maxTTL
+  if stored[counter] then highest = max(highest, (read('<d', stored[counter]))) end
+  if ticket <= highest and not force then
+    reply[5] = max(reply[5], highest)
+    return false
   end
-  return highest
+  if not slots[counter] then slots[counter], set[sets + 1], sets = sets + 2, args[counter], sets + 2 end
+  stored[counter] = pack('<d', max(highest, ticket + tickets - 1))
+  set[slots[counter]] = stored[counter]
+  return true
 end
 
 local function before(a, b) return a.since < b.since or a.since == b.since and a.id < b.id end
@@ -73,19 +79,18 @@ local function wake(entries, field, caller)
   if writer and sum == 0 and not readers then clients[writer.id:sub(1, CLIENT_ID)] = true end
   clients[caller:sub(1, CLIENT_ID)] = nil
   for client in pairs(clients) do
-    wakes[#wakes + 1] = {args[count + 1] .. client, pack('<dHc0', now, #field, field)}
+    wakes[#wakes + 1] = {channels .. client, pack('<dHc0', now, #field, field)}
   end
 end
 
-for i = 1, count do
-  local old, entries, n, freer, ops, counterName = stored[i + 1], {}, 0, nil, nil, nil
-  ops, counterName, at = read('<HHc0', ballot, at)
-  local readOnly = ops == 0 or old and old:byte() > FORMAT
-  if old and not readOnly then
-    local _, _, _, length, _, from = read(HEADER, old)
+-- Applies a key's operations, the first of which is at the offset from, to its record.
+local function step(old, field, counter, ops, from)
+  local entries, n, freer = {}, 0, nil
+  if old then
+    local _, _, _, length, _, next = read(HEADER, old)
     for _ = 1, length do
-      local expires, ticket, since, _, weight, _, id, seats, frozen, owner, rest = read(ENTRY, old, from)
-      from = rest
+      local expires, ticket, since, _, weight, _, id, seats, frozen, owner, rest = read(ENTRY, old, next)
+      next = rest
       if expires > now then
         n = n + 1
         entries[id] = {id = id, expires = expires, ticket = ticket, since = since, weight = weight, seats = seats, frozen = frozen, owner = owner}
@@ -95,11 +100,10 @@ for i = 1, count do
 
   for _ = 1, ops do
     -- flag says that an update freezes, or that a join or its undoing keeps no place.
-    local kind, flag, ticket, ttl, since, weight, seats, tickets, id, owner, rest = read('<BBdddI4I4BHc0Hc0', ballot, at)
+    local kind, flag, ticket, ttl, since, weight, seats, tickets, id, owner, rest = read(OP, ballot, from)
     local e = entries[id]
-    at = rest
-    if readOnly then -- only skip the operation
-    elseif kind == LEAVE or kind == UNDO and flag == 1 and e and e.ticket == ticket then
+    from = rest
+    if kind == LEAVE or kind == UNDO and flag == 1 and e and e.ticket == ticket then
       if e then entries[id], n, freer = nil, n - 1, id end
     elseif kind == UNDO then
       if e and e.ticket == ticket then e.ticket, e.expires, freer = 0, now + PLACE_TTL, id end
@@ -111,50 +115,64 @@ for i = 1, count do
       end
     elseif (e or n < MAX_ENTRIES) and ttl > 0 and (not e or e.ticket < ticket) then
       local new = {id = id, expires = now + ttl, ticket = ticket, since = since, weight = weight, seats = seats, frozen = 0, owner = owner}
-      local granted = n == 0 or fits(entries, new, kind == JOIN)
+      if e and e.since ~= since then freer = id end
       if kind == UPDATE then
-        new.frozen, tickets = flag, MAX_SEATS
-      elseif granted and ticket <= counter(counterName) then
-        granted, reply[5] = false, math.max(reply[5], counter(counterName))
+        if fits(entries, new, false) then
+          take(counter, ticket, MAX_SEATS, true)
+          new.frozen, entries[id], n = flag, new, e and n or n + 1
+        end
+      elseif fits(entries, new, true) and take(counter, ticket, tickets) then
+        entries[id], n = new, e and n or n + 1
+      elseif flag == 0 then
+        new.ticket, new.expires, entries[id], n = 0, now + PLACE_TTL, new, e and n or n + 1
       end
-      if granted then
-        counters[counterName] = math.max(counter(counterName), ticket + tickets - 1)
-      elseif kind == JOIN and flag == 0 then
-        new.ticket, new.expires = 0, now + PLACE_TTL
-      else
-        new = nil
-      end
-      if new then entries[id], n = new, e and n or n + 1 end
     end
   end
+  if n == 0 then return '' end
 
-  local record = old or ''
-  if not readOnly and n == 0 then
-    record = ''
-    if old then idle[#idle + 1] = args[i] end
-  elseif not readOnly then
-    local parts, bytes = {''}, 0
-    for id, e in pairs(entries) do
-      local size = ENTRY_SIZE + #id + #e.owner
-      bytes, parts[#parts + 1] = bytes + size,
-        pack(ENTRY, e.expires, e.ticket, e.since, size, e.weight, CAPACITY, #id, id, e.seats, e.frozen, #e.owner, e.owner)
+  local parts, bytes = {''}, 0
+  for id, e in pairs(entries) do
+    local size = ENTRY_SIZE + #id + #e.owner
+    bytes, parts[#parts + 1] = bytes + size,
+      pack(ENTRY, e.expires, e.ticket, e.since, size, e.weight, CAPACITY, #id, id, e.seats, e.frozen, #e.owner, e.owner)
+  end
+  parts[1] = pack(HEADER, FORMAT, now, 0, n, bytes)
+  if freer then wake(entries, field, freer) end
+  return table.concat(parts)
+end
+
+for i = 1, count do
+  local old, record = stored[i], nil
+  local ops, size, counter, from = read('<HI4H', ballot, at)
+  at, counter = from + size, count + counter
+  -- The two commonest changes need no table: the join of a free key, and its last leave.
+  if ops == 1 and not old and ballot:byte(from) == JOIN then
+    local _, _, ticket, ttl, since, weight, seats, tickets, id, owner = read(OP, ballot, from)
+    if take(counter, ticket, tickets) then
+      size = ENTRY_SIZE + #id + #owner
+      record = pack(LONE, FORMAT, now, 0, 1, size, now + ttl, ticket, since, size, weight, CAPACITY, #id, id, seats, 0, #owner, owner)
     end
-    parts[1] = pack(HEADER, FORMAT, now, 0, n, bytes)
-    record = table.concat(parts)
-    set[#set + 1] = args[i]
-    set[#set + 1] = record
-    if freer then wake(entries, args[i], freer) end
+  elseif ops == 1 and old and old:byte() == FORMAT and ballot:byte(from) == LEAVE then
+    local _, _, _, length, _, _, _, _, _, _, _, id = read(FIRST_ID, old)
+    if length == 1 and id == read('<Hc0', ballot, from + OP_ID) then record = '' end
+  end
+
+  if ops == 0 or not record and old and old:byte() > FORMAT then
+    record = old or ''
+  else
+    record = record or step(old, args[i], counter, ops, from)
+    if record ~= '' then
+      set[sets + 1], set[sets + 2], sets = args[i], record, sets + 2
+    elseif old then
+      idle[#idle + 1] = args[i]
+    end
   end
   reply[5 + i] = record
 end
 
-for name, highest in pairs(counters) do
-  set[#set + 1] = name
-  set[#set + 1] = pack('<d', highest)
-end
 -- A full Redis lets a script write once it has tried to delete, so that comes first.
-if #set > 0 or #idle > 1 then call('HDEL', hash, unpack(idle)) end
-if #set > 0 then call('HSET', hash, unpack(set)) end
+if sets > 0 or #idle > 1 then call('HDEL', hash, unpack(idle)) end
+if sets > 0 then call('HSET', hash, unpack(set)) end
 for _, message in ipairs(wakes) do
   redis.pcall('PUBLISH', message[1], message[2]) -- only a hint, so a missing permission is no error
 end
