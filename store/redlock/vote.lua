@@ -6,7 +6,7 @@
 --
 -- A record has the layout of package wire. An entry with a ticket is this node's vote for a
 -- holder. One without is a waiter: it holds nothing, but keeps out those who came later.
-local FORMAT, CAPACITY, MAX_ENTRIES, MAX_SEATS, PLACE_TTL, CLIENT_ID = 1, 2 ^ 30, 10000, 32, 2000000, 12
+local FORMAT, CAPACITY, MAX_ENTRIES, MAX_SEATS, PLACE_TTL, CLIENT_ID = 1, 2 ^ 30, 10000, 32, 1000000, 12
 local LEAVE, UNDO, UPDATE, JOIN = 1, 2, 3, 4
 local HEADER, ENTRY, ENTRY_SIZE = '<BddHI4', '<dddHI4I4Hc0I4BHc0', 43
 local LONE, FIRST_ID = '<BddHI4dddHI4I4Hc0I4BHc0', '<BddHI4dddHI4I4Hc0'
