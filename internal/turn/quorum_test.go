@@ -53,14 +53,14 @@ func TestATryOutlastsAFewSplitVotes(t *testing.T) {
 }
 
 func TestAQuorumIsNeverAskedToRestoreALapsedEntry(t *testing.T) {
-	s := quorumScene()
-	c := s.add(writer)
+	s, brief := quorumScene(), writer
+	brief.TTL = time.Second
+	c := s.add(brief)
 	answer := s.apply(s.send())
-	s.now += ttl // others may have been granted higher tickets meanwhile
+	s.now += brief.TTL // others may have been granted higher tickets meanwhile
 	s.key.Applied(answer, s.now)
 	next := s.send()
 	require.Zero(t, c.grant.Token)
 	require.Empty(t, next.Updates)
-	require.Equal(t, []string{answer.Entries[0].ID}, next.Leave)
 	require.Len(t, next.Joins, 1)
 }

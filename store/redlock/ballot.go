@@ -17,8 +17,9 @@ import (
 
 // The kinds of operation that vote.lua reads.
 const (
-	opLeave = iota + 1
-	opUndo  // takes back the vote for one attempt at a join
+	opRead = iota // a key's only operation, if it has no other
+	opLeave
+	opUndo // takes back the vote for one attempt at a join
 	opUpdate
 	opJoin
 )
@@ -125,9 +126,14 @@ func (b *ballot) leave(key, id string) {
 	b.leaves = append(b.leaves, leave{key, id})
 }
 
+func isRead(c *store.Change) bool { return len(c.Leave)+len(c.Updates)+len(c.Joins) == 0 }
+
 // change adds a change whose joins propose the tickets from ticket on.
 func (b *ballot) change(c *store.Change, ticket int64) {
 	b.key(c.Key, len(c.Updates)+len(c.Joins) > 0)
+	if isRead(c) {
+		b.op(op{kind: opRead})
+	}
 	for _, id := range c.Leave {
 		b.leave(c.Key, id)
 	}

@@ -51,7 +51,7 @@ func (t *tally) quarantines() (join, renewal time.Duration) {
 	return longest, min(longest, store.WaiterTTL)
 }
 
-// candidate is an entry with the votes that the nodes have for it. Its Expires is unset.
+// candidate is an entry with the votes that the nodes have for it.
 type candidate struct {
 	store.Entry
 	left []int64 // how long each vote has left, in microseconds
@@ -83,7 +83,8 @@ func (t *tally) candidates(i int) (all []candidate, readable int, err error) {
 			}
 			at, ok := index[identity{e.ID, e.Ticket}]
 			if !ok {
-				at, all = len(all), append(all, candidate{Entry: e})
+				room, n := make([]int64, 3*t.nodes), t.nodes
+				at, all = len(all), append(all, candidate{Entry: e, left: room[:0:n], joinLeft: room[n : n : 2*n], renewalLeft: room[2*n : 2*n]})
 				index[identity{e.ID, e.Ticket}] = at
 			}
 			c := &all[at]
@@ -169,7 +170,7 @@ func (t *tally) decide(i int, c *store.Change, ticket int64) verdict {
 	}
 	v.Entries, v.Revision, v.Time = t.compose(all, unknown), first, t.time
 	// To show others' entries truly, a call that is for nothing else hears every node out.
-	v.final = v.final && len(c.Leave)+len(c.Updates)+len(c.Joins) > 0
+	v.final = v.final && !isRead(c)
 	return v
 }
 

@@ -7,11 +7,11 @@
 -- A record has the layout of package wire. An entry with a ticket is this node's vote for a
 -- holder. One without is a waiter: it holds nothing, but keeps out those who came later.
 local FORMAT, CAPACITY, MAX_ENTRIES, MAX_SEATS, PLACE_TTL, CLIENT_ID = 1, 2 ^ 30, 10000, 32, 1000000, 12
-local LEAVE, UNDO, UPDATE, JOIN = 1, 2, 3, 4
+local READ, LEAVE, UNDO, UPDATE, JOIN = 0, 1, 2, 3, 4
 local HEADER, ENTRY, ENTRY_SIZE = '<BddHI4', '<dddHI4I4Hc0I4BHc0', 43
 local LONE, FIRST_ID = '<BddHI4dddHI4I4Hc0I4BHc0', '<BddHI4dddHI4I4Hc0'
-local OP, OP_ID = '<BBdddI4I4BHc0Hc0', 35
-local read, pack, call, min, max, args = struct.unpack, struct.pack, redis.call, math.min, math.max, ARGV
+local OP, KEY_AND_OP, KEY_SIZE = '<BBdddI4I4BHc0Hc0', '<HI4HBBdddI4I4BHc0Hc0', 8
+local read, pack, byte, call, min, max, args = struct.unpack, struct.pack, string.byte, redis.call, math.min, math.max, ARGV
 
 local hash, channels, ballot = KEYS[1], args[#args - 1], args[#args]
 local time = call('TIME')
@@ -33,14 +33,15 @@ end
 -- Takes tickets if they are above all that the keys of this counter have had, or if forced.
 -- On a node that counts, now - maxTTL is after its start, and so above the tickets it has forgotten.
 local function take(counter, ticket, tickets, force)
-  local highest = now - maxTTL
-  if stored[counter] then highest = max(highest, (read('<d', stored[counter]))) end
+  local highest = stored[counter] and read('<d', stored[counter]) or 0
+  if highest < now - maxTTL then highest = now - maxTTL end
   if ticket <= highest and not force then
     reply[5] = max(reply[5], highest)
     return false
   end
   if not slots[counter] then slots[counter], set[sets + 1], sets = sets + 2, args[counter], sets + 2 end
-  stored[counter] = pack('<d', max(highest, ticket + tickets - 1))
+  if highest < ticket + tickets - 1 then highest = ticket + tickets - 1 end
+  stored[counter] = pack('<d', highest)
   set[slots[counter]] = stored[counter]
   return true
 end
@@ -143,21 +144,21 @@ end
 
 for i = 1, count do
   local old, record = stored[i], nil
-  local ops, size, counter, from = read('<HI4H', ballot, at)
-  at, counter = from + size, count + counter
   -- The two commonest changes need no table: the join of a free key, and its last leave.
-  if ops == 1 and not old and ballot:byte(from) == JOIN then
-    local _, _, ticket, ttl, since, weight, seats, tickets, id, owner = read(OP, ballot, from)
+  local ops, size, counter, kind, _, ticket, ttl, since, weight, seats, tickets, id, owner = read(KEY_AND_OP, ballot, at)
+  local from = at + KEY_SIZE
+  at, counter = from + size, count + counter
+  if ops == 1 and kind == JOIN and not old then
     if take(counter, ticket, tickets) then
       size = ENTRY_SIZE + #id + #owner
       record = pack(LONE, FORMAT, now, 0, 1, size, now + ttl, ticket, since, size, weight, CAPACITY, #id, id, seats, 0, #owner, owner)
     end
-  elseif ops == 1 and old and old:byte() == FORMAT and ballot:byte(from) == LEAVE then
-    local _, _, _, length, _, _, _, _, _, _, _, id = read(FIRST_ID, old)
-    if length == 1 and id == read('<Hc0', ballot, from + OP_ID) then record = '' end
+  elseif ops == 1 and kind == LEAVE and old and byte(old) == FORMAT then
+    local _, _, _, length, _, _, _, _, _, _, _, first = read(FIRST_ID, old)
+    if length == 1 and first == id then record = '' end
   end
 
-  if ops == 0 or not record and old and old:byte() > FORMAT then
+  if kind == READ or not record and old and byte(old) > FORMAT then
     record = old or ''
   else
     record = record or step(old, args[i], counter, ops, from)
