@@ -20,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redis/go-redis/v9/logging"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -38,6 +39,7 @@ type settings struct {
 
 func main() {
 	runAsClient()
+	logging.Disable() // go-redis would print each failed look at a dead server
 	s := parseFlags()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, s)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/turnlock/turnlock/internal/testserver"
@@ -93,4 +94,33 @@ func failover(set *testserver.RedisSet, name string, sig syscall.Signal, mend fu
 		}
 		return errors.Join(err, mend(ctx, primary), set.Settle(ctx))
 	}}
+}
+
+func (s *stage) redlock(ctx context.Context) error {
+	var nodes []*testserver.Server
+	for range 3 {
+		node, err := s.launch(ctx, testserver.Redis())
+		if err != nil {
+			return err
+		}
+		nodes = append(nodes, node)
+	}
+	s.target.Locks = fmt.Sprintf("redlock://%s?max_ttl=%s", strings.Join(s.addrs, ","), leaseTTL)
+	s.workloads = []string{"counter", "readers", "stock"} // it has no semaphores and no values
+	// No loss of data is an excuse here: a node that restarts must stay out by itself.
+	s.suffer(freeze("node", anyOf(nodes...), 0), crash("node", anyOf(nodes...), 0), wipe("node", anyOf(nodes...)),
+		fault{name: "all nodes restarted without their data", onServer: true, inflict: func(ctx context.Context, b blow) (err error) {
+			b.caught(func() {
+				for _, node := range nodes {
+					err = errors.Join(err, node.Restart(ctx, testserver.LoseData))
+				}
+			})
+			return err
+		}},
+		fault{name: "link to one node silent", inflict: func(ctx context.Context, b blow) error {
+			b.caught(b.proxies[b.random.IntN(len(nodes))].Swallow)
+			sleep(ctx, leaseTTL+b.length())
+			return b.heal()
+		}})
+	return nil
 }

@@ -34,6 +34,7 @@ var topologies = []topology{
 	{name: "redis", build: (*stage).redis},
 	{name: "sentinel", build: (*stage).sentinel},
 	{name: "cluster", build: (*stage).cluster},
+	{name: "redlock", build: (*stage).redlock},
 	{name: "mongo-replicas", build: (*stage).mongoReplicas},
 	{name: "mongo-sharded", build: (*stage).mongoSharded},
 	{name: "opensearch", build: (*stage).openSearch},
