@@ -181,6 +181,9 @@ func mongoRouter(config *Server) Spec {
 
 // Shard shards a collection of [MongoDatabase]. A hashed key spreads it over both shards.
 func (c *MongoCluster) Shard(ctx context.Context, collection string, key bson.D) error {
+	if _, err := mongoCommand(ctx, c.URL, bson.D{{Key: "enableSharding", Value: MongoDatabase}}); err != nil { // for MongoDB 5
+		return err
+	}
 	_, err := mongoCommand(ctx, c.URL, bson.D{{Key: "shardCollection", Value: MongoDatabase + "." + collection}, {Key: "key", Value: key}})
 	return err
 }
