@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/turnlock/turnlock/esdoc"
+	"github.com/turnlock/turnlock/internal/baseline"
 	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/internal/testserver"
 )
@@ -40,7 +41,7 @@ func esRows(ctx context.Context, sc *scope) (rows []row, err error) {
 	})
 
 	update, take := esWay{ours, esUpdate}, esWay{ours, esTake}
-	loop, script := esWay{"retry loop", esPeer(seqNoLoop)}, esWay{"script", esPeer(scripted)}
+	loop, script := esWay{"retry loop", esPeer(seqNoLoop)}, esWay{"script", esPeer(baseline.Scripted)}
 	rows = []row{
 		s.row("Update, 1 x 64", esWorkload{clients: 1, goroutines: 64}, 10, update, script, loop),
 		s.row("Update, 4 x 16", esWorkload{clients: 4, goroutines: 16}, 3, update, script, loop),

@@ -48,12 +48,6 @@ func seqNoLoop(ctx context.Context, c esrest.Client, index, id string) error {
 	})
 }
 
-// scripted leaves the retries to the server. It takes twice if it is sent twice.
-func scripted(ctx context.Context, c esrest.Client, index, id string) error {
-	const body = `{"script":{"source":"if (ctx._source.stock < params.n) { ctx.op = 'none' } else { ctx._source.stock -= params.n }","params":{"n":1}}}`
-	return c.Call(ctx, http.MethodPost, "/"+index+"/_update/"+id+"?retry_on_conflict=1000", json.RawMessage(body), nil)
-}
-
 func externalVersions(ctx context.Context, c esrest.Client, index string, events []esdoc.Event[esProduct]) error {
 	actions := make([]esrest.Action, len(events))
 	for i, e := range events {

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/turnlock/turnlock/internal/baseline"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/mongodoc"
 )
@@ -23,8 +24,6 @@ const (
 	stockShards = 16
 	byHand      = "by hand"
 )
-
-var errSoldOut = errors.New("sold out")
 
 func mongodocRows(ctx context.Context, sc *scope) ([]row, error) {
 	url, err := sc.serve(ctx, testserver.MongoReplicaSet(), 0)
@@ -121,7 +120,7 @@ var takeWithID = wrapped(func(ctx context.Context, c *mongodoc.Collection) error
 var update = wrapped(func(ctx context.Context, c *mongodoc.Collection) error {
 	_, _, err := mongodoc.Update(ctx, c, 1, func(it *item) error {
 		if it.Stock < 1 {
-			return errSoldOut
+			return baseline.ErrSoldOut
 		}
 		it.Stock--
 		return nil
@@ -130,13 +129,7 @@ var update = wrapped(func(ctx context.Context, c *mongodoc.Collection) error {
 })
 
 var guardedInc = plain(func(ctx context.Context, coll *mongo.Collection) error {
-	result, err := coll.UpdateOne(ctx,
-		bson.D{{Key: "_id", Value: 1}, {Key: "stock", Value: bson.D{{Key: "$gte", Value: 1}}}},
-		bson.D{{Key: "$inc", Value: bson.D{{Key: "stock", Value: -1}}}})
-	if err == nil && result.MatchedCount == 0 {
-		return errSoldOut
-	}
-	return err
+	return baseline.GuardedInc(ctx, coll, 1)
 })
 
 // versionAndRetry backs off with full jitter, which beats retrying at once.
@@ -147,7 +140,7 @@ var versionAndRetry = plain(func(ctx context.Context, coll *mongo.Collection) er
 			return err
 		}
 		if it.Stock < 1 {
-			return errSoldOut
+			return baseline.ErrSoldOut
 		}
 		result, err := coll.UpdateOne(ctx,
 			bson.D{{Key: "_id", Value: 1}, {Key: "version", Value: it.Version}},
@@ -185,9 +178,9 @@ func shardedStockRow(url string) row {
 			}
 			run, err := c.open(ctx, sc)
 			return func(ctx context.Context, d time.Duration) (sample, error) {
-				before, err1 := writeConflicts(ctx, db)
+				before, err1 := baseline.WriteConflicts(ctx, db)
 				s, err2 := run(ctx, d)
-				after, err3 := writeConflicts(ctx, db)
+				after, err3 := baseline.WriteConflicts(ctx, db)
 				s.conflicts = float64(after-before) / (s.perSecond * d.Seconds())
 				return s, errors.Join(err1, err2, err3)
 			}, err
@@ -199,16 +192,4 @@ func shardedStockRow(url string) row {
 		contenders: []contender{counting(docStrategy(shardedStock).on(ours, url, 16, 1)), counting(guardedInc.on(byHand, url, 16, 1))},
 		metrics:    []metric{throughput(0), {"write conflicts in 1,000 takes", func(s sample) float64 { return 1000 * s.conflicts }, atMost(0.2)}},
 	}.row()
-}
-
-func writeConflicts(ctx context.Context, db *mongo.Database) (int64, error) {
-	status, err := db.RunCommand(ctx, bson.D{{Key: "serverStatus", Value: 1}}).Raw()
-	if err != nil {
-		return 0, err
-	}
-	conflicts, ok := status.Lookup("metrics", "operation", "writeConflicts").AsInt64OK()
-	if !ok {
-		return 0, errors.New("the server doesn't count write conflicts")
-	}
-	return conflicts, nil
 }

@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/turnlock/turnlock/internal/baseline"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/mongodoc"
 	"github.com/turnlock/turnlock/serial"
@@ -122,13 +123,7 @@ func listQueue(ctx context.Context, sc *scope, rdb *redis.Client, coll *mongo.Co
 			}
 			for _, task := range tasks {
 				n, _ := strconv.Atoi(task)
-				result, err := coll.UpdateOne(ctx,
-					bson.D{{Key: "_id", Value: n / callers}, {Key: "stock", Value: bson.D{{Key: "$gte", Value: 1}}}},
-					bson.D{{Key: "$inc", Value: bson.D{{Key: "stock", Value: -1}}}})
-				if err == nil && result.MatchedCount == 0 {
-					err = errSoldOut
-				}
-				answers[n%callers] <- err
+				answers[n%callers] <- baseline.GuardedInc(ctx, coll, n/callers)
 			}
 		}
 		return nil

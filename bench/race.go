@@ -6,14 +6,10 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/turnlock/turnlock/internal/load"
 )
-
-// drainTimeout bounds the wait for operations still under way when a round ends.
-const drainTimeout = 20 * time.Second
 
 // A race is a row in which contenders take turns at one workload.
 type race struct {
@@ -119,46 +115,15 @@ func median(samples []sample, value func(sample) float64) float64 {
 // An operation is a worker's nth unit of work. It reports how long it waited.
 type operation func(ctx context.Context, worker, n int) (wait time.Duration, err error)
 
-// repeat runs op in a loop on each of the workers for d, with a context that
-// can be cancelled, as a real caller's can.
-//
-// Operations under way at the end are left to finish. They don't count towards
-// the rate, but their waits count: an unfair lock's longest waits are those of
-// the callers that it starved until the end.
+// repeat is [load.Repeat], and also finds the longest wait.
 func repeat(ctx context.Context, d time.Duration, workers int, op operation) (sample, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stuck := time.AfterFunc(d+drainTimeout, func() {
-		cancel(fmt.Errorf("an operation was still waiting %s after the round ended", drainTimeout))
-	})
-	defer stuck.Stop()
-
-	var g errgroup.Group
-	var finished atomic.Int64
 	longest := make([]time.Duration, workers)
-	start := time.Now()
-	for worker := range workers {
-		g.Go(func() error {
-			// A context each, so that workers don't contend for one context's mutex.
-			ctx, release := context.WithCancel(ctx)
-			defer release()
-			for n := 0; ctx.Err() == nil; n++ {
-				wait, err := op(ctx, worker, n)
-				if err != nil {
-					cancel(err)
-					break
-				}
-				if wait > longest[worker] {
-					longest[worker] = wait
-				}
-				if time.Since(start) >= d {
-					finished.Add(int64(n))
-					return nil
-				}
-			}
-			return context.Cause(ctx)
-		})
-	}
-	err := g.Wait()
-	return sample{perSecond: float64(finished.Load()) / d.Seconds(), longestWait: slices.Max(longest)}, err
+	perSecond, err := load.Repeat(ctx, d, workers, func(ctx context.Context, worker, n int) error {
+		wait, err := op(ctx, worker, n)
+		if wait > longest[worker] {
+			longest[worker] = wait
+		}
+		return err
+	})
+	return sample{perSecond: perSecond, longestWait: slices.Max(longest)}, err
 }

@@ -138,7 +138,7 @@ func (s *Store) hello(ctx context.Context) (reply helloReply, err error) {
 // path names the database, "turnlock" by default, and the parameter collection sets
 // [Options]. Closing the store closes the connection.
 func Open(ctx context.Context, url string) (*Store, error) {
-	db, opts, err := connect(url)
+	db, opts, err := Connect(url)
 	if err != nil {
 		return nil, fmt.Errorf("mongostore: %w", err)
 	}
@@ -151,7 +151,9 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	return s, nil
 }
 
-func connect(url string) (*mongo.Database, Options, error) {
+// Connect returns the database and the options that [Open] would pass to [New] for url. The
+// driver's options in more override the URL's. The caller must disconnect the client.
+func Connect(url string, more ...*options.ClientOptions) (*mongo.Database, Options, error) {
 	u, err := storeurl.ParseServer(url)
 	if err != nil {
 		return nil, Options{}, err
@@ -165,7 +167,8 @@ func connect(url string) (*mongo.Database, Options, error) {
 		return nil, opts, storeurl.UnknownParam(name)
 	}
 	// The driver's default of 30 s is a long time to learn of a wrong address.
-	client, err := mongo.Connect(options.Client().SetServerSelectionTimeout(5 * time.Second).ApplyURI(u.String()))
+	own := options.Client().SetServerSelectionTimeout(5 * time.Second).ApplyURI(u.String())
+	client, err := mongo.Connect(append([]*options.ClientOptions{own}, more...)...)
 	if err != nil {
 		return nil, opts, u.Invalid(err)
 	}
