@@ -1,50 +1,68 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf16"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/turnlock/turnlock"
 )
 
+const minInterval = 100 * time.Millisecond
+
+type lsFlags struct {
+	json, watch bool
+	interval    duration
+}
+
 func (a *app) lsCommand() *cobra.Command {
-	var asJSON bool
+	f := lsFlags{interval: duration(time.Second)}
 	cmd := &cobra.Command{
-		Use:   "ls [PREFIX]",
-		Short: "List the holders and waiters of locks whose names start with PREFIX",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "ls [flags] [PREFIX]",
+		Aliases: []string{"list"},
+		Short:   "List the holders and waiters of locks",
+		Long: `List the holders and waiters of the locks whose names start with PREFIX.
+
+With --watch a terminal shows them live, until Ctrl-C. Anything else, and --json,
+gets a new listing whenever a holder or a waiter has come, gone or changed state.`,
+		Example: `  turnlock ls
+  turnlock ls --watch jobs/
+  turnlock ls --json | jq -r '.[] | select(.waiters != []) | .name'`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeName,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case cmd.Flags().Changed("interval") && !f.watch:
+				return errors.New("--interval needs --watch")
+			case f.interval < duration(minInterval):
+				return fmt.Errorf("--interval must be at least %v", minInterval)
+			case f.watch:
+				return a.watch(cmd, &f, strings.Join(args, ""))
+			}
 			var states []turnlock.State
 			err := a.withClient(cmd, func(ctx context.Context, client *turnlock.Client) (err error) {
 				states, err = client.List(ctx, strings.Join(args, ""))
 				return err
 			})
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
+			case f.json:
+				return emit(jsonText(listedLocks(states), "  ") + "\n")
 			}
-			out := bufio.NewWriter(os.Stdout) // keeps the first error for Flush
-			if asJSON {
-				writeJSON(out, states)
-			} else {
-				writeTable(out, states)
-			}
-			if err := out.Flush(); err != nil {
-				return &exitError{exitSystem, err}
-			}
-			return nil
+			return emit(table(tableRows(states)))
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	flags.BoolVarP(&f.watch, "watch", "w", false, "keep listing")
+	flags.Var(&f.interval, "interval", "with --watch, the pause between listings")
 	return cmd
 }
 
@@ -86,42 +104,40 @@ func listed(entries []turnlock.Entry, usual string) []listedEntry {
 	return list
 }
 
-func writeJSON(w io.Writer, states []turnlock.State) {
+func listedLocks(states []turnlock.State) []listedLock {
 	locks := make([]listedLock, len(states))
 	for i, s := range states {
 		locks[i] = listedLock{s.Name, listed(s.Holders, "held"), listed(s.Waiters, "waiting")}
 	}
-	text, _ := json.MarshalIndent(locks, "", "  ") // these types always encode
-	// encoding/json lets through DEL, the C1 controls and direction overrides.
-	var safe strings.Builder
-	for _, r := range string(text) {
-		if r == '\n' || unicode.IsPrint(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, half := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, half)
-		}
-	}
-	fmt.Fprintln(w, safe.String())
+	return locks
 }
 
-func writeTable(w io.Writer, states []turnlock.State) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSTATE\tMODE\tOWNER\tTOKEN\tAGE\tLEFT")
-	rows := func(name string, entries []turnlock.Entry, usual string) {
+// tableRows returns a line for each holder and waiter, with tabs between its cells.
+func tableRows(states []turnlock.State) (rows []string) {
+	add := func(name string, entries []turnlock.Entry, usual string) {
 		for _, e := range entries {
 			mode := e.Mode.String()
 			if e.Limit > 0 {
 				mode += fmt.Sprintf("(%d/%d)", e.Weight, e.Limit)
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n",
-				cell(name), stateOf(e, usual), mode, cell(e.Owner), e.Token, brief(e.Age), brief(e.TimeLeft))
+			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s",
+				cell(name), stateOf(e, usual), mode, cell(e.Owner), e.Token, brief(e.Age), brief(e.TimeLeft)))
 		}
 	}
 	for _, s := range states {
-		rows(s.Name, s.Holders, "held")
-		rows(s.Name, s.Waiters, "waiting")
+		add(s.Name, s.Holders, "held")
+		add(s.Name, s.Waiters, "waiting")
 	}
-	_ = table.Flush() // the caller's writer keeps the error
+	return rows
+}
+
+func table(rows []string) string {
+	var text strings.Builder
+	aligned := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(aligned, "NAME\tSTATE\tMODE\tOWNER\tTOKEN\tAGE\tLEFT")
+	for _, row := range rows {
+		fmt.Fprintln(aligned, row)
+	}
+	_ = aligned.Flush() // a Builder can't fail
+	return text.String()
 }

@@ -1,4 +1,5 @@
-// Turnlock runs commands under locks or once for each key, and lists and revokes locks.
+// Turnlock runs commands under locks or once for each key, holds locks for other programs,
+// lists and revokes them, and checks stores.
 // See docs/command.md.
 package main
 
@@ -6,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
 	"github.com/turnlock/turnlock"
@@ -57,21 +61,46 @@ func main() {
 	os.Exit(status)
 }
 
+// version is what the Go toolchain stamped on the program: a tag, or a commit's pseudo-version.
+func version() string {
+	stamp := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		stamp = info.Main.Version
+	}
+	return fmt.Sprintf("%s (%s %s/%s)", stamp, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
 func (a *app) execute(args []string) int {
 	root := &cobra.Command{
-		Use:           "turnlock",
-		Short:         "Run commands one at a time, on one host or across many",
+		Use:   "turnlock",
+		Short: "Run commands one at a time, on one host or across many",
+		Long: `Turnlock runs commands one at a time, on one host or across many, with fair, leased
+locks in a database that you already have. Name it with --store or TURNLOCK_STORE:
+
+  sqlite:PATH                                  one host
+  redis://HOST[:PORT]                          also rediss://, valkey://
+  redis+sentinel://HOSTS/NAME                  also redis+cluster://HOSTS, redlock://HOSTS
+  mongodb://HOSTS[/DATABASE]                   also mongodb+srv://
+  opensearch+https://HOSTS                     also elasticsearch+https://`,
+		Example: `  export TURNLOCK_STORE=redis://db:6379
+  turnlock doctor                                      # is this store safe?
+  turnlock run backup -- restic backup /srv            # one at a time
+  turnlock once -q --every 1h report -- ./report       # in every host's crontab
+  turnlock ls --watch                                  # who holds, who waits`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("a subcommand is missing: run, once, ls or revoke")
+			return errors.New("a subcommand is missing, such as run, once, hold, ls or doctor")
 		},
 	}
 	root.PersistentFlags().StringVar(&a.store, "store", "",
 		"`URL` of the store: sqlite:PATH, redis://, mongodb://... (default $TURNLOCK_STORE, or a file on this host)")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print errors only")
-	root.AddCommand(a.runCommand(), a.onceCommand(), a.lsCommand(), a.revokeCommand())
+	root.AddCommand(a.runCommand(), a.onceCommand(), a.holdCommand(), a.lsCommand(), a.revokeCommand())
+	addCompletion(root)
 	root.SetArgs(args)
+	logging.Disable()            // go-redis would repeat each failed connection on stderr
 	cobra.MousetrapHelpText = "" // or the Windows task scheduler could be taken for a double click
 
 	cmd, err := root.ExecuteC()

@@ -12,8 +12,13 @@ import (
 func (a *app) revokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke NAME",
-		Short: "Tell the holders of a lock to stop; it passes on when they have, or their leases end",
-		Args:  cobra.ExactArgs(1),
+		Short: "Tell the holders of a lock to stop",
+		Long: `Tell every holder of the lock NAME to stop, print who they were, and return. The lock
+passes on when they have stopped or their leases end, so holders never overlap.`,
+		Example: `  turnlock revoke backup
+  turnlock revoke backup && turnlock run backup -- true   # and wait until it is free`,
+		Args:              oneName,
+		ValidArgsFunction: a.completeName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withClient(cmd, func(ctx context.Context, client *turnlock.Client) error {
 				revoked, err := client.Revoke(ctx, args[0])

@@ -55,14 +55,7 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, name string, argv []string) e
 	)
 	line := a.newWaitLine(name)
 	signalled := job.Await(cmd.Context(), func(ctx context.Context) {
-		ctx, cancel := f.bound(ctx, line)
-		defer cancel()
-		if client, err = open(ctx, address); err != nil {
-			return
-		}
-		if err = refuseNested(ctx, client, name); err == nil {
-			lease, err = f.acquire(ctx, client, name, line)
-		}
+		client, lease, err = f.take(ctx, address, line)
 	})
 	if client != nil {
 		defer client.Close()
@@ -87,11 +80,20 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, name string, argv []string) e
 	case result.Stopped != nil:
 		return &exitError{exitLost, fmt.Errorf("stopped the command that held %q: %w", name, result.Stopped)}
 	case errors.Is(released, turnlock.ErrLost):
-		return &exitError{exitLost, fmt.Errorf("the command exited with status %d, but: %w", result.Status, released)}
-	case released != nil:
-		say("could not release %q, which stays held until its lease ends: %v", name, released)
+		released = fmt.Errorf("the command exited with status %d, but: %w", result.Status, released)
 	}
-	return &exitError{status: result.Status}
+	return finish(lease, released, result.Status)
+}
+
+// finish ends with status, unless the release has shown that the lease was lost.
+func finish(lease *turnlock.Lease, released error, status int) error {
+	switch {
+	case errors.Is(released, turnlock.ErrLost):
+		return &exitError{exitLost, released}
+	case released != nil:
+		say("could not release %q, which stays held until its lease ends: %v", lease.Name(), released)
+	}
+	return &exitError{status: status}
 }
 
 func jobError(err error) error {
@@ -136,7 +138,10 @@ func (f *runFlags) bound(ctx context.Context, line *waitLine) (context.Context, 
 // leaseOptions leaves --max-hold to the supervisor. The library's would free the
 // lock soon after that time, while the command may still be stopping.
 func (f *runFlags) leaseOptions(onWait func(turnlock.Position)) []turnlock.Option {
-	options := []turnlock.Option{turnlock.TTL(time.Duration(f.ttl)), turnlock.OnWait(onWait)}
+	options := []turnlock.Option{turnlock.OnWait(onWait)}
+	if f.ttlGiven { // the client's default fits a store with shorter leases
+		options = append(options, turnlock.TTL(time.Duration(f.ttl)))
+	}
 	if f.nonblock {
 		options = append(options, turnlock.NoWait())
 	}
@@ -149,12 +154,22 @@ func (f *runFlags) leaseOptions(onWait func(turnlock.Position)) []turnlock.Optio
 	return options
 }
 
-func (f *runFlags) acquire(ctx context.Context, client *turnlock.Client, name string, line *waitLine) (*turnlock.Lease, error) {
-	options := f.leaseOptions(line.update)
-	if f.limit > 0 {
-		return client.Semaphore(name, f.limit).Acquire(ctx, 1, options...)
+// take opens the store and waits for the lock. The caller must close a client that isn't nil.
+func (f *runFlags) take(ctx context.Context, address string, line *waitLine) (client *turnlock.Client, lease *turnlock.Lease, err error) {
+	ctx, cancel := f.bound(ctx, line)
+	defer cancel()
+	if client, err = open(ctx, address); err != nil {
+		return nil, nil, err
 	}
-	return client.Lock(ctx, name, options...)
+	if err = refuseNested(ctx, client, line.name); err != nil {
+		return client, nil, err
+	}
+	if options := f.leaseOptions(line.update); f.limit > 0 {
+		lease, err = client.Semaphore(line.name, f.limit).Acquire(ctx, 1, options...)
+	} else {
+		lease, err = client.Lock(ctx, line.name, options...)
+	}
+	return client, lease, err
 }
 
 // notAcquired explains why there is no lease. It says "busy" only if the store

@@ -148,7 +148,7 @@ func TestAnOutageIsNeverBusy(t *testing.T) {
 	h.start("turnlock run -w 0.2 -E 0 job -- true").exits(69)
 	proxy.Cut()
 	for _, p := range []*process{h.start("turnlock run -n -E 0 job -- true"), h.start("turnlock run job -- true"), h.start("turnlock ls")} {
-		p.exits(69)
+		assert.Regexp(t, `^turnlock: .*refused\n$`, p.exits(69).stderr.String(), "one line, and none from the driver")
 	}
 }
 
@@ -156,13 +156,14 @@ func TestPasswordsStayOutOfMessagesAndTheEnvironment(t *testing.T) {
 	h := newHost(t)
 	server := testserver.Start(t, testserver.Redis("--requirepass", "hunter2"))
 	for line, status := range map[string]int{
-		`turnlock run --store "redis://:hunter2@$1" job -- env`:   0,
-		`turnlock run --store "redis://:hunter22@$1" job -- env`:  69,
-		`turnlock run --store "redis://:hunter2%@$1" job -- env`:  64,
-		`turnlock run -store="redis://:hunter2@$1" job -- env`:    64,
-		`turnlock run "redis://:hunter2@$1" job -- env`:           64,
-		`turnlock "redis://:hunter2@$1" run job -- env`:           64,
-		`turnlock run --store "reddis://:hunter2@$1" job -- true`: 64,
+		`turnlock run --store "redis://:hunter2@$1" job -- env`:      0,
+		`turnlock run --store "redis://:hunter22@$1" job -- env`:     69,
+		`turnlock run --store "redis://:hunter2%@$1" job -- env`:     64,
+		`turnlock run -store="redis://:hunter2@$1" job -- env`:       64,
+		`turnlock run "redis://:hunter2@$1" job -- env`:              64,
+		`turnlock "redis://:hunter2@$1" run job -- env`:              64,
+		`turnlock "redis+sentinel://$1/a?sentinel_password=hunter2"`: 64,
+		`turnlock run --store "reddis://:hunter2@$1" job -- true`:    64,
 	} {
 		p := h.start(line, server.Addr).exits(status)
 		assert.NotContains(t, p.stdout.String()+p.stderr.String(), "hunter2", line)
@@ -174,7 +175,14 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 	for line, cause := range map[string]string{
 		"":                                 "subcommand is missing",
 		"rnu":                              `unknown command "rnu"`,
-		"revoke":                           "accepts 1 arg",
+		"revoke":                           "name is missing",
+		"hold":                             "name is missing",
+		"hold job -- true":                 "expected one name",
+		"hold job </dev/null":              "give it a pipe",
+		"hold job <turnlock":               "give it a pipe",
+		"hold -n -w 5 job":                 "contradict",
+		"ls --interval 2":                  "needs --watch",
+		"ls --watch --interval 0":          "at least",
 		"run":                              "name is missing",
 		"run -- true":                      "name is missing",
 		"run ' ' -- true":                  "name is empty",

@@ -11,10 +11,12 @@ import (
 	"github.com/turnlock/turnlock"
 )
 
+const durationHelp = "Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d."
+
 var errNoDashes = errors.New("put -- between the name and the command")
 
 type runFlags struct {
-	shared, nonblock            bool
+	shared, nonblock, ttlGiven  bool
 	wait, ttl, minHold, maxHold duration
 	limit                       int
 	conflictStatus              int
@@ -31,9 +33,12 @@ then KILL. COMMAND finds the fencing token in $TURNLOCK_TOKEN.
 
 The exit status is COMMAND's, or 64 for bad usage, 69 if the store is unreachable,
 75 if the lock is busy, and 76 if it was lost.
-Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
+` + durationHelp,
 		Example: `  turnlock run backup -- restic backup /srv
-  turnlock run --store redis://db:6379 -n -E 0 --min-hold 5m report -- ./send-report`,
+  turnlock run -w 10m migrate -- ./migrate up                # wait up to ten minutes
+  turnlock run --limit 4 encode -- ffmpeg -i in.mov out.mp4  # four at once
+  turnlock run -qn -E 0 --min-hold 5m report -- ./report     # in every host's crontab`,
+		ValidArgsFunction: a.completeName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name, argv, err := splitArgs("lock's name", args, cmd.ArgsLenAtDash())
 			if err == nil {
@@ -45,23 +50,34 @@ Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
 			return a.run(cmd, &f, name, argv)
 		},
 	}
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.BoolVarP(&f.shared, "shared", "s", false, "share the lock with other --shared commands")
-	flags.IntVar(&f.limit, "limit", 0, "let up to `N` commands run at once")
-	flags.Var(&f.minHold, "min-hold", "keep the lock this long even if the command ends sooner")
+	cmd.Flags().SortFlags = false
+	f.addModeFlags(cmd)
 	f.addJobFlags(cmd)
 	return cmd
 }
 
-// addJobFlags adds the flags that run and once share.
-func (f *runFlags) addJobFlags(cmd *cobra.Command) {
+// addModeFlags adds the flags that run and hold share.
+func (f *runFlags) addModeFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVarP(&f.shared, "shared", "s", false, "share the lock with other --shared holders")
+	flags.IntVar(&f.limit, "limit", 0, "let up to `N` hold the lock at once")
+	flags.Var(&f.minHold, "min-hold", "keep the lock this long even if the work ends sooner")
+}
+
+// addLeaseFlags adds the flags of every subcommand that takes a lease.
+func (f *runFlags) addLeaseFlags(cmd *cobra.Command) {
 	f.ttl = duration(turnlock.DefaultTTL)
 	flags := cmd.Flags()
 	flags.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail rather than wait")
 	flags.VarP(&f.wait, "wait", "w", "fail after waiting this long; 0 means --nonblock")
 	flags.IntVarP(&f.conflictStatus, "conflict-exit-code", "E", exitBusy, "exit with `STATUS` when -n or -w fails")
 	flags.Var(&f.ttl, "ttl", "how long the lease outlives a crash of its holder")
+}
+
+// addJobFlags adds the flags that run and once share.
+func (f *runFlags) addJobFlags(cmd *cobra.Command) {
+	f.addLeaseFlags(cmd)
+	flags := cmd.Flags()
 	flags.Var(&f.maxHold, "max-hold", "stop the command after this long")
 
 	// Without the dashes, the command's flags are taken for ours. In
@@ -89,6 +105,19 @@ func (g guardedFlag) Set(text string) error {
 		return errNoDashes
 	}
 	return g.Value.Set(text)
+}
+
+// oneName checks the arguments of a subcommand that takes a lock's name and nothing else.
+func oneName(_ *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return errors.New("the lock's name is missing")
+	case len(args) > 1:
+		return fmt.Errorf("expected one name, got %q", args)
+	case strings.TrimSpace(args[0]) == "":
+		return errors.New("the lock's name is empty")
+	}
+	return nil
 }
 
 // splitArgs divides the arguments, of which the first n came before "--".
@@ -129,6 +158,7 @@ func (f *runFlags) check(given func(flag string) bool) error {
 	case f.maxHold > 0 && f.minHold > f.maxHold:
 		return errors.New("--min-hold is longer than --max-hold")
 	}
+	f.ttlGiven = given("ttl")
 	f.nonblock = f.nonblock || given("wait") && f.wait == 0
 	return nil
 }

@@ -13,11 +13,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/turnlock/turnlock"
-	"github.com/turnlock/turnlock/stores"
 )
 
-// storeTimeout is how long a store may take to answer at all.
-const storeTimeout = 10 * time.Second
+const (
+	// storeTimeout is how long a store may take to answer at all.
+	storeTimeout = 10 * time.Second
+	// listTimeout allows for a list of many pages.
+	listTimeout = time.Minute
+)
 
 // homeDir prefers the user database to $HOME, which cron, sudo and service
 // managers each set in their own way. Two homes would mean two sets of locks.
@@ -62,14 +65,12 @@ func (a *app) withClient(cmd *cobra.Command, request func(context.Context, *turn
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), storeTimeout)
-	defer cancel()
-	client, err := stores.Open(ctx, address)
+	client, err := open(cmd.Context(), address)
 	if err != nil {
 		return storeError(err)
 	}
 	defer client.Close()
-	ctx, cancel = context.WithTimeout(cmd.Context(), time.Minute) // a list may have many pages
+	ctx, cancel := context.WithTimeout(cmd.Context(), listTimeout)
 	defer cancel()
 	if err := request(ctx, client); err != nil {
 		return storeError(err)

@@ -1,24 +1,60 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/turnlock/turnlock"
 )
 
-// say prints one line on standard error. The flag parser repeats what it
-// doesn't understand, which may be a store's URL, so credentials are masked.
+// say prints one line on standard error.
 func say(format string, args ...any) {
-	text := strings.ReplaceAll(fmt.Sprintf(format, args...), "turnlock: ", "")
+	fmt.Fprintln(os.Stderr, "turnlock:", escape(plain(fmt.Sprintf(format, args...))))
+}
+
+// plain makes one line of a message. The flag parser repeats what it doesn't
+// understand, which may be a store's URL, so credentials are masked.
+func plain(text string) string {
+	text = strings.ReplaceAll(text, "turnlock: ", "")
 	text = regexp.MustCompile(`://.*@`).ReplaceAllString(text, "://***@")
-	text = regexp.MustCompile(`\s*\n\s*`).ReplaceAllString(strings.TrimSpace(text), " ")
-	fmt.Fprintln(os.Stderr, "turnlock:", escape(text))
+	text = regexp.MustCompile(`(?i)(password|api_key)=[^&\s"]+`).ReplaceAllString(text, "$1=***")
+	return regexp.MustCompile(`\s*\n\s*`).ReplaceAllString(strings.TrimSpace(text), " ")
+}
+
+// emit writes a subcommand's result to standard output.
+func emit(text string) error {
+	if _, err := os.Stdout.WriteString(text); err != nil {
+		return &exitError{exitSystem, err}
+	}
+	return nil
+}
+
+// jsonText encodes a value, on one line if indent is empty. It also escapes what
+// encoding/json lets through to a terminal: DEL, the C1 controls and direction overrides.
+func jsonText(value any, indent string) string {
+	var text, safe strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	_ = encoder.Encode(value) // our own types always encode
+	safe.Grow(text.Len())
+	for _, r := range strings.TrimSpace(text.String()) {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, half := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, half)
+		}
+	}
+	return safe.String()
 }
 
 // notice is say for what --quiet silences.

@@ -5,8 +5,6 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/term"
-
 	"github.com/turnlock/turnlock"
 )
 
@@ -24,7 +22,7 @@ type waitLine struct {
 }
 
 func (a *app) newWaitLine(name string) *waitLine {
-	return &waitLine{name: name, queued: make(chan struct{}), visible: !a.quiet && term.IsTerminal(int(os.Stderr.Fd()))}
+	return &waitLine{name: name, queued: make(chan struct{}), visible: !a.quiet && isTerminal(os.Stderr)}
 }
 
 func (w *waitLine) update(p turnlock.Position) {
