@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/turnlock/turnlock/internal/engine"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/store"
 )
 
@@ -23,14 +24,19 @@ type Config struct {
 	// TTL is the default length of a lease. Zero means [DefaultTTL], or the store's
 	// longest lease if that is shorter.
 	TTL time.Duration
+	// Telemetry gets the metrics, spans and log records of this client, and of package once
+	// on it. Nil means none.
+	Telemetry *Telemetry
 }
 
 // Client takes locks in one store. It is safe for concurrent use, and works best
 // shared: it batches its callers' requests and passes locks among them directly.
 type Client struct {
-	engine   *engine.Engine
-	defaults request
-	traits   store.Traits
+	engine    *engine.Engine
+	defaults  request
+	traits    store.Traits
+	namespace string
+	watch     *observe.Scope // nil without telemetry
 	// A key is the escaped namespace, a separator that escaping never leaves, and the name.
 	lockPrefix, valuePrefix string
 	close                   func() error
@@ -52,12 +58,14 @@ func New(s store.Store, cfg Config) (*Client, error) {
 	if err := defaults.check(traits.MaxLease); err != nil {
 		return nil, err
 	}
-	e := engine.New(s)
 	namespace := url.QueryEscape(cfg.Namespace)
-	return &Client{
-		engine: e, defaults: defaults, traits: traits, close: sync.OnceValue(e.Close),
+	c := &Client{
+		engine: engine.New(s), defaults: defaults, traits: traits, namespace: cfg.Namespace,
 		lockPrefix: namespace + ":", valuePrefix: namespace + "=",
-	}, nil
+	}
+	c.close = sync.OnceValue(c.shutDown)
+	c.startReporting(cfg.Telemetry)
+	return c, nil
 }
 
 func processLabel() string {

@@ -61,7 +61,7 @@ func (l *Lease) run(ctx context.Context, fn func(context.Context, *Lease) error)
 			err = errors.Join(err, lost)
 		}
 	}()
-	return fn(bind(ctx, l), l)
+	return fn(bind(l.values, l), l) // ctx, or its child with the hold's span
 }
 
 func (c *Client) lock(ctx context.Context, name string, r request) (*Lease, error) {
@@ -82,11 +82,11 @@ func (c *Client) acquire(ctx context.Context, name string, r request, weight, ca
 			return l, err
 		}
 	}
-	h, o := c.engine.Acquire(ctx, key, r.spec(weight, capacity), r.reporter(name))
+	values, h, o := c.take(ctx, name, key, r.spec(weight, capacity), &r)
 	if h == nil {
 		return nil, waitError(ctx, name, o)
 	}
-	return newLease(ctx, &grip{client: c, hold: h, name: name, key: key, weight: weight, capacity: capacity}), nil
+	return newLease(values, &grip{client: c, hold: h, name: name, key: key, weight: weight, capacity: capacity}), nil
 }
 
 func (r *request) spec(weight, capacity int64) turn.Spec {

@@ -79,13 +79,13 @@ func (c *Client) Claim(ctx context.Context, name string, mark Mark, opts ...Opti
 	}
 	spec := r.spec(g.weight, g.capacity)
 	spec.Mark = &turn.Mark{Data: bytes.Clone(mark.Data), Tag: mark.Tag, Retain: mark.Retain}
-	var o turn.Outcome
-	if g.hold, o = c.engine.Acquire(ctx, g.key, spec, r.reporter(name)); o.Reason == turn.Settled {
+	values, hold, o := c.take(ctx, name, g.key, spec, &r)
+	if g.hold = hold; o.Reason == turn.Settled {
 		return nil, valueOf(*o.Snapshot), nil
 	} else if g.hold == nil {
 		return nil, nil, waitError(ctx, name, o)
 	}
-	claim := &Claim{Lease: newLease(ctx, g)}
+	claim := &Claim{Lease: newLease(values, g)}
 	if found := g.hold.Snapshot.Value; found == nil {
 		// It was granted after a wait, so its join wrote no mark.
 		if err := claim.Put(ctx, mark.Data, mark.Retain); err != nil {

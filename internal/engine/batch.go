@@ -144,6 +144,9 @@ func (e *Engine) land(f *flight, results []store.Result, err error) {
 	now := e.clock.now()
 	f.queue.flying -= len(f.slots)
 	f.queue.slow = err != nil || now-f.sent > errandRTT
+	if e.onTrip != nil {
+		e.report(f, results, err, now)
+	}
 	for i, s := range f.slots {
 		r := store.Result{Err: err}
 		if err == nil {

@@ -33,6 +33,7 @@ type Engine struct {
 	stop   context.CancelFunc
 	active sync.WaitGroup
 	idle   chan *queue // idle workers receive here
+	onTrip func(Trip)  // or nil
 
 	mu       sync.Mutex
 	env      turn.Env
