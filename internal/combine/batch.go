@@ -9,29 +9,30 @@ type Batch[C any] struct {
 	// Retries counts the attempts just before this one that asked for another.
 	Retries int
 
-	// members is nil when the attempt runs on its only caller's goroutine, and queue and
-	// lane are nil too if nobody can be waiting for it.
+	// An attempt that runs on its only caller's goroutine has a leader in place of members. It
+	// has neither, and no queue and lane, if nobody can be waiting for it.
 	members []*member[C]
+	leader  *member[C]
 	queue   *Queue[C]
 	lane    *lane[C]
 	// skipped has the members whose callbacks didn't return.
 	skipped map[*member[C]]bool
+	// quickest is the least time that a callback took, or zero if none has run.
+	quickest time.Duration
 }
 
 // OnCaller runs f on the goroutine of call i. It reports false if that caller has left or
 // f panicked. The call is then out of the batch, and f may still be running.
 func (b *Batch[C]) OnCaller(i int, f func()) bool {
 	if b.members == nil {
-		b.markCallback(time.Now())
-		f()
-		b.markCallback(time.Time{})
+		b.onLeader(f)
 		return true
 	}
 	m, returned, ok := b.members[i], make(chan bool, 1), false
 	b.queue.mu.Lock()
-	present := m.state == batched
+	present, began := m.state == batched, time.Now()
 	if present {
-		b.lane.callback = time.Now()
+		b.lane.overdue = m.tempo.overdue(began)
 		m.inbox <- message{run: f, returned: returned}
 	}
 	b.queue.mu.Unlock()
@@ -44,7 +45,7 @@ func (b *Batch[C]) OnCaller(i int, f func()) bool {
 
 	b.queue.mu.Lock()
 	defer b.queue.mu.Unlock()
-	b.lane.callback = time.Time{}
+	b.ran(m, began)
 	if !ok {
 		b.lane.drop(m)
 		if b.skipped == nil {
@@ -55,11 +56,26 @@ func (b *Batch[C]) OnCaller(i int, f func()) bool {
 	return ok
 }
 
-func (b *Batch[C]) markCallback(began time.Time) {
-	if b.lane != nil {
-		b.queue.mu.Lock()
-		b.lane.callback = began
-		b.queue.mu.Unlock()
+func (b *Batch[C]) onLeader(f func()) {
+	if b.leader == nil {
+		f()
+		return
+	}
+	began := time.Now()
+	b.queue.mu.Lock()
+	b.lane.overdue = b.leader.tempo.overdue(began)
+	b.queue.mu.Unlock()
+	f()
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	b.ran(b.leader, began)
+}
+
+// ran notes the end of a callback. The caller holds the queue's mutex.
+func (b *Batch[C]) ran(m *member[C], began time.Time) {
+	b.lane.overdue, m.tempo.took = time.Time{}, max(time.Since(began), 1)
+	if b.quickest == 0 || m.tempo.took < b.quickest {
+		b.quickest = m.tempo.took
 	}
 }
 

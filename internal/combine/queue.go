@@ -22,9 +22,6 @@ import (
 const (
 	// MaxBatch is the most calls that share a write.
 	MaxBatch = 1024
-	// patience is how long a call waits for another's callback before it goes on alone.
-	// That callback may be waiting for this very call.
-	patience = time.Second
 	// lull is how long a busy lane waits for one more call.
 	lull = 50 * time.Microsecond
 	// maxYields ends that wait on a clock that is coarse or stands still.
@@ -66,8 +63,8 @@ type lane[C any] struct {
 	// present counts the callers still waiting for the attempt under way, which abort ends.
 	present int
 	abort   context.CancelFunc
-	// callback is when the callback that is now running began, or zero.
-	callback time.Time
+	// overdue is when the others may stop waiting for the callback that is now running, or zero.
+	overdue time.Time
 }
 
 type state uint8
@@ -87,6 +84,7 @@ type member[C any] struct {
 	state   state
 	// contended says that an attempt has met a conflict.
 	contended bool
+	tempo     tempo
 	// inbox has room for a callback and the answer, so the driver never waits to send.
 	inbox chan message
 }
@@ -132,13 +130,14 @@ func (q *Queue[C]) Do(ctx context.Context, key string, call C, attempt Attempt[C
 // lead makes the first attempt of an idle lane on the caller's goroutine. If the call
 // needs another, it gets an inbox and the front of the queue.
 func (q *Queue[C]) lead(key string, l *lane[C], m *member[C]) (err error) {
+	b := &Batch[C]{Calls: []C{m.call}, leader: m, queue: q, lane: l}
 	defer func() { // also after a panic in the callback
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		l.callback = time.Time{}
+		l.overdue = time.Time{}
 		if retries(err) {
-			m.inbox, m.contended = make(chan message, 2), errors.Is(err, ErrLater)
-			l.waiting = slices.Insert(l.waiting, 0, m)
+			m.inbox = make(chan message, 2)
+			l.requeue([]*member[C]{m}, b.quickest, err)
 		}
 		if len(l.waiting) == 0 {
 			delete(q.lanes, key)
@@ -146,7 +145,7 @@ func (q *Queue[C]) lead(key string, l *lane[C], m *member[C]) (err error) {
 		}
 		go q.drive(key, l, err)
 	}()
-	return m.attempt(m.ctx, &Batch[C]{Calls: []C{m.call}, queue: q, lane: l})
+	return m.attempt(m.ctx, b)
 }
 
 // drive runs attempts until the lane is empty. last is the result of the one before.
@@ -227,18 +226,32 @@ func (q *Queue[C]) settle(l *lane[C], b *Batch[C], err error) (requeued bool) {
 		err = unsplit(err)
 	}
 	members := slices.DeleteFunc(b.members, func(m *member[C]) bool { return m.state == gone })
-	if !retries(err) {
-		for _, m := range members {
-			m.state = answered
-			m.inbox <- message{err: err}
-		}
-		return false
+	if retries(err) {
+		return l.requeue(members, b.quickest, err)
 	}
 	for _, m := range members {
-		m.state, m.contended = queued, m.contended || errors.Is(err, ErrLater)
+		m.answer(err)
 	}
-	l.waiting = append(members, l.waiting...)
-	return len(members) > 0
+	return false
+}
+
+// requeue puts members back at the front, except those too slow to stay, and reports whether it put any.
+func (l *lane[C]) requeue(members []*member[C], quickest time.Duration, err error) bool {
+	staying := members[:0]
+	for _, m := range members {
+		if m.tempo.lose(quickest) {
+			m.answer(Split(err))
+		} else {
+			m.state, m.contended, staying = queued, m.contended || errors.Is(err, ErrLater), append(staying, m)
+		}
+	}
+	l.waiting = slices.Insert(l.waiting, 0, staying...)
+	return len(staying) > 0
+}
+
+func (m *member[C]) answer(err error) {
+	m.state = answered
+	m.inbox <- message{err: err}
 }
 
 // await serves a call's callbacks until it has its answer.
@@ -254,7 +267,7 @@ func (q *Queue[C]) await(l *lane[C], m *member[C]) error {
 			msg.serve()
 		case <-check.C:
 			q.mu.Lock()
-			stuck := m.state <= batched && !l.callback.IsZero() && time.Since(l.callback) >= patience/2
+			stuck := m.state <= batched && !l.overdue.IsZero() && !time.Now().Before(l.overdue)
 			if stuck {
 				l.drop(m)
 			}
