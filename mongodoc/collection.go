@@ -51,8 +51,8 @@ type Collection struct {
 	// Both read from the primary. coll reads what a majority has, and latest what the
 	// primary has, which is only good for a write that checks it.
 	coll, latest *mongo.Collection
-	// durable is the result of [Collection.writer].
-	durable atomic.Pointer[mongo.Collection]
+	// durable is the result of [Collection.writers].
+	durable atomic.Pointer[writers]
 	// field is the bookkeeping field, and version the path of the version.
 	field, version string
 	timeout        time.Duration
@@ -98,7 +98,7 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
 	c.archive, c.remember = coll.Database().Collection(coll.Name()+ArchiveSuffix, safe), cmp.Or(cfg.Remember, DefaultRemember)
 	if cfg.WriteConcern != nil {
-		c.durable.Store(c.coll)
+		c.durable.Store(&writers{c.coll, c.archive})
 	}
 	var err error
 	if c.codec, err = codecOf(coll); err != nil {
@@ -107,24 +107,38 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 	return c, nil
 }
 
-// writer returns the collection for writes. Which concern outlasts a crash depends on the
-// kind of server, so the first call asks. Its error says that nothing was written.
-func (c *Collection) writer(ctx context.Context) (*mongo.Collection, error) {
+// writers are the collections that every write goes through.
+type writers struct{ docs, archive *mongo.Collection }
+
+// writers has the concern that outlasts a crash. That depends on the kind of server, so the
+// first call asks. Its error says that nothing was written.
+func (c *Collection) writers(ctx context.Context) (writers, error) {
 	switch durable := c.durable.Load(); {
 	case ctx.Err() != nil:
-		return nil, withContext(ctx, ctx.Err())
+		return writers{}, withContext(ctx, ctx.Err())
 	case durable != nil:
-		return durable, nil
+		return *durable, nil
 	case inTransaction(ctx): // the commit has the concern
-		return c.coll, nil
+		return writers{c.coll, c.archive}, nil
 	}
 	concern, err := mongostep.Durable(ctx, c.coll.Database())
 	if err != nil {
-		return nil, readError(ctx, err)
+		return writers{}, readError(ctx, err)
 	}
-	c.durable.Store(c.coll.Clone(options.Collection().SetWriteConcern(concern)))
-	return c.durable.Load(), nil
+	durable := options.Collection().SetWriteConcern(concern)
+	to := writers{c.coll.Clone(durable), c.archive.Clone(durable)}
+	c.durable.Store(&to)
+	return to, nil
 }
+
+// writer returns the collection for writes to the documents.
+func (c *Collection) writer(ctx context.Context) (*mongo.Collection, error) {
+	to, err := c.writers(ctx)
+	return to.docs, err
+}
+
+// Namespace returns the collection's full name, as "database.collection".
+func (c *Collection) Namespace() string { return c.coll.Database().Name() + "." + c.coll.Name() }
 
 func topLevel(name string) bool {
 	return name != "_id" && !strings.ContainsAny(name, ".$\x00")

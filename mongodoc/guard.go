@@ -191,9 +191,7 @@ func (run *guardRun[C]) projection(calls []*guarded[C], withOps bool) bson.D {
 func (run *guardRun[C]) commit(ctx context.Context, b *combine.Batch[*guarded[C]], filter, update bson.D, p played, known memory) error {
 	c := run.c
 	update = run.r.fence.stamp(withOperator(update, "$inc", bson.E{Key: c.version, Value: smallest(p.changes)}))
-	if len(p.assumed) > 0 || run.r.fence.lease != nil { // nothing else rests on the bookkeeping's format
-		filter, update = c.record(c.admitted(run.r, filter), update, p, known.spill)
-	}
+	filter, update = c.record(c.admitted(run.r, filter), update, p, known.spill)
 	if ctx.Err() != nil || !b.Send() {
 		return combine.ErrAgain
 	}

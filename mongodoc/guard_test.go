@@ -2,21 +2,24 @@ package mongodoc
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/turnlock/turnlock"
-	"github.com/turnlock/turnlock/internal/faultproxy"
 	"github.com/turnlock/turnlock/internal/testserver"
 )
 
@@ -209,12 +212,38 @@ func TestWritesAreByMajorityWhateverTheClientSays(t *testing.T) {
 // A standalone server acknowledges a majority before its journal has the write.
 func TestWritesToAStandaloneServerWaitForTheJournal(t *testing.T) {
 	t.Parallel()
-	server := testserver.Shared(t, testserver.Mongo())
-	proxy := faultproxy.Start(t, server.Addr)
-	c := wrap(t, connect(t, server.URLVia(proxy.Addr)).Database("test").Collection(t.Name()), Config{})
-	asked := proxy.NextRequest("\x10w\x00\x01\x00\x00\x00")
-	failsWith(t, turnlock.ErrNotFound)(c.Take(t.Context(), 1, "n", 1))
-	assertClosed(t, asked)
+	ctx := t.Context()
+	var writes atomic.Int64
+	monitor := &event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
+		if slices.Contains([]string{"update", "findAndModify", "delete"}, e.CommandName) {
+			writes.Add(1)
+			assert.Equal(t, `{"w": {"$numberInt":"1"},"j": true}`, e.Command.Lookup("writeConcern").String(), "%.200s", e.Command)
+		}
+	}}
+	client := connect(t, testserver.Shared(t, testserver.Mongo()).URL, options.Client().SetMonitor(monitor))
+	c := wrap(t, client.Database("test").Collection(rand.Text()), Config{})
+	must := func(_ any, err error) { t.Helper(); require.NoError(t, err) }
+	must(c.coll.InsertMany(ctx, []any{item("n", 1000), doc("_id", 2)}))
+
+	for i := range listLimit(1) + 1 { // the last one moves the ids to the archive
+		must(c.Take(ctx, 1, "n", 1, OpID(fmt.Sprint(i))))
+	}
+	require.NotZero(t, storedInt(t, c, 1, c.book("spill")))
+	must(c.Take(ctx, 1, "n", 1, Returning(new(int64))))
+	counter, err := c.Counter("views", 2)
+	require.NoError(t, err)
+	must(counter.Add(ctx, 1, OpID("a")))
+	draft, err := c.Draft(ctx, "1", "log")
+	require.NoError(t, err)
+	require.NoError(t, draft.Save(ctx, nil))
+	_, version, err := Update(ctx, c, 1, increment)
+	require.NoError(t, err)
+	require.NoError(t, c.Delete(ctx, 1, version))
+	locks, err := c.Locks(ctx, turnlock.Config{})
+	require.NoError(t, err)
+	defer locks.Close()
+	require.NoError(t, locks.WithLock(ctx, 2, func(ctx context.Context, l *Lease) error { return l.Delete(ctx) }))
+	assert.Greater(t, writes.Load(), int64(listLimit(1)))
 }
 
 func assertClosed(t *testing.T, request <-chan struct{}) {
@@ -250,10 +279,39 @@ func TestAFailedWaitForReplicasIsUnknown(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
-	c := newCollection(t, item("n", 5, DefaultField, doc("format", bookFormat+1)))
-	failsWith(t, turnlock.ErrRefused)(c.Take(t.Context(), 1, "n", 1, OpID("a")))
-	_, _, err := Update(t.Context(), c, 1, func(*bson.M) error { return nil })
-	assert.ErrorContains(t, err, "later release")
+	ctx := t.Context()
+	c := newCollection(t, item("n", 5, "tags", bson.A{}, "state", "a"))
+	carts, err := c.Reservations(ctx, "n", ReservationOptions{})
+	require.NoError(t, err)
+	_, err = carts.Reserve(ctx, "earlier", Item{1, 1})
+	require.NoError(t, err)
+	locks, err := c.Locks(ctx, turnlock.Config{})
+	require.NoError(t, err)
+	defer locks.Close()
+	lease, err := locks.Lock(ctx, 1)
+	require.NoError(t, err)
+	_, err = c.coll.UpdateByID(ctx, 1, doc("$set", doc(c.book("format"), bookFormat+1)))
+	require.NoError(t, err)
+
+	only := func(_ any, err error) error { return err }
+	_, _, updateErr := Update(ctx, c, 1, increment)
+	for name, err := range map[string]error{
+		"Update":          updateErr,
+		"Take":            only(c.Take(ctx, 1, "n", 1)),
+		"Take with an id": only(c.Take(ctx, 1, "n", 1, OpID("a"))),
+		"AddToSet":        only(c.AddToSet(ctx, 1, "tags", "x")),
+		"Transition":      only(Transition(ctx, c, 1, Move[string]{Field: "state", From: []string{"a"}, To: "b"})),
+		"Modify":          c.Modify(ctx, 1, doc("$inc", doc("n", 1))),
+		"Reserve":         only(carts.Reserve(ctx, "later", Item{1, 1})),
+		"Release":         only(carts.Release(ctx, "earlier")),
+		"Lease.Modify":    lease.Modify(ctx, doc("$inc", doc("n", 1))),
+		"Lease.Delete":    lease.Delete(ctx),
+	} {
+		assert.ErrorIs(t, err, turnlock.ErrRefused, name)
+		assert.ErrorContains(t, err, "later release", name)
+	}
+	assert.NoError(t, lease.Unlock(ctx))
+	assert.EqualValues(t, 1, storedInt(t, c, 1, c.version))
 }
 
 func TestOneInvalidWriteDoesNotFailTheCallsCombinedWithIt(t *testing.T) {

@@ -28,7 +28,7 @@ func (c *Collection) Locks(ctx context.Context, cfg turnlock.Config) (*Locks, er
 		return nil, invalid("locks inside documents take no namespace: a document has one lock")
 	}
 	// This only makes a lease's Key unlike that of the same _id in another collection.
-	cfg.Namespace = c.coll.Database().Name() + "." + c.coll.Name()
+	cfg.Namespace = c.Namespace()
 	records, err := newLockStore(ctx, c)
 	if err != nil {
 		return nil, err
@@ -206,13 +206,17 @@ func (l *Lease) guarded(ctx context.Context, needs turnlock.Mode, write func(con
 	if err := ctx.Err(); err != nil {
 		return l.c.named(l.id, err)
 	}
-	matched, err := write(ctx, append(l.id.filter(), bson.E{Key: l.c.book("lock.e"), Value: doc("$elemMatch", entry)}))
+	r := &request{id: l.id}
+	matched, err := write(ctx, append(l.c.admitted(r, l.id.filter()), bson.E{Key: l.c.book("lock.e"), Value: doc("$elemMatch", entry)}))
 	if err != nil || matched {
 		return l.c.named(l.id, err)
 	}
 	cause := errors.New("the document no longer has it")
-	if _, err = l.c.find(ctx, l.c.latest, l.id, doc("_id", 1)); errors.Is(err, turnlock.ErrNotFound) {
+	raw, err := l.c.find(ctx, l.c.latest, l.id, doc(l.c.book("format"), 1))
+	if errors.Is(err, turnlock.ErrNotFound) {
 		cause = fmt.Errorf("document %w", err)
+	} else if err := l.c.admit(r, raw); err != nil {
+		return l.c.named(l.id, err)
 	}
 	return l.c.named(l.id, &turnlock.LostError{Name: l.Name(), Token: l.Token(), Cause: cause})
 }

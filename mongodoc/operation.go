@@ -163,7 +163,11 @@ func (c *Collection) spillIfFull(ctx context.Context, id docID, book bson.RawVal
 	}
 	ctx, cancel := c.bounded(ctx)
 	defer cancel()
-	if err := c.indexArchive(ctx); err != nil {
+	to, err := c.writers(ctx)
+	if err == nil {
+		err = c.indexArchive(ctx)
+	}
+	if err != nil {
 		return false, err
 	}
 	name := sha256.Sum256(list.Value)
@@ -172,14 +176,14 @@ func (c *Collection) spillIfFull(ctx context.Context, id docID, book bson.RawVal
 		{Key: "amounts", Value: doc("$literal", subfield(book, "amounts"))},
 		{Key: "expires", Value: doc("$add", bson.A{"$$NOW", c.remember.Milliseconds()})},
 	})
-	_, err := c.archive.UpdateOne(ctx, doc("_id", name[:16]), bson.A{chunk}, options.UpdateOne().SetUpsert(true))
+	_, err = to.archive.UpdateOne(ctx, doc("_id", name[:16]), bson.A{chunk}, options.UpdateOne().SetUpsert(true))
 	if err == nil {
 		cut := doc(c.book("spill"), 1+rand.Int64N(math.MaxInt64))
 		for _, path := range []string{c.book("ops"), c.book("amounts")} {
 			cut = append(cut, bson.E{Key: path, Value: doc("$slice", bson.A{"$" + path, len(items), math.MaxInt32})})
 		}
 		filter := append(id.filter(), c.spillIs(spillOf(book)), bson.E{Key: c.book("ops.0"), Value: items[0]})
-		_, err = c.coll.UpdateOne(ctx, filter, bson.A{doc("$set", cut)})
+		_, err = to.docs.UpdateOne(ctx, filter, bson.A{doc("$set", cut)})
 	}
 	if err != nil {
 		return false, fmt.Errorf("moving operation ids to %s: %w", c.archive.Name(), readError(ctx, err))

@@ -225,12 +225,8 @@ func (r *Reservations) countStock(ctx context.Context, wanted []cartLine) (inven
 	if len(wanted) == 0 {
 		return inv, nil
 	}
-	ids := make([]bson.RawValue, len(wanted))
-	for i, line := range wanted {
-		ids[i] = line.ID
-	}
 	root, _, _ := strings.Cut(r.field, ".")
-	found, err := r.stock.findByID(ctx, r.stock.latest, ids, nil, root)
+	found, err := r.stock.findByID(ctx, r.stock.latest, idsOf(wanted), nil, root)
 	if err != nil {
 		return inv, err
 	}
@@ -267,11 +263,28 @@ func (r *Reservations) moveStock(ctx context.Context, lines []cartLine, sign int
 	if lines = summed(lines); len(lines) == 0 {
 		return nil
 	}
-	writes := make([]mongo.WriteModel, len(lines))
+	c, writes := r.stock, make([]mongo.WriteModel, len(lines))
 	for i, line := range lines {
-		writes[i] = mongo.NewUpdateOneModel().SetFilter(docID{value: line.ID}.filter()).
-			SetUpdate(doc("$inc", bson.D{{Key: r.field, Value: smallest(sign * line.Quantity)}, r.stock.bump()}))
+		writes[i] = mongo.NewUpdateOneModel().SetFilter(c.admitted(&request{}, docID{value: line.ID}.filter())).
+			SetUpdate(doc("$inc", bson.D{{Key: r.field, Value: smallest(sign * line.Quantity)}, c.bump()}))
 	}
-	_, err := r.stock.coll.BulkWrite(ctx, writes)
-	return writeError(ctx, err)
+	result, err := c.coll.BulkWrite(ctx, writes)
+	if err != nil || result.MatchedCount == int64(len(writes)) {
+		return writeError(ctx, err)
+	}
+	found, err := c.findByID(ctx, c.latest, idsOf(lines), nil, c.book("format"))
+	for key, raw := range found {
+		if err := c.admit(&request{}, raw); err != nil {
+			return fmt.Errorf("item %s: %w", key, err)
+		}
+	}
+	return err
+}
+
+func idsOf(lines []cartLine) []bson.RawValue {
+	ids := make([]bson.RawValue, len(lines))
+	for i, line := range lines {
+		ids[i] = line.ID
+	}
+	return ids
 }

@@ -114,7 +114,11 @@ func (s *shardSet) home(ctx context.Context, opID string) (int, error) {
 func (s *shardSet) layout(ctx context.Context, field string, update any) (int64, error) {
 	ctx, cancel := s.c.bounded(mongo.NewSessionContext(ctx, nil))
 	defer cancel()
-	raw, err := s.c.coll.FindOneAndUpdate(ctx, doc("_id", s.id(layoutShard).value), update,
+	coll, err := s.c.writer(ctx)
+	if err != nil {
+		return 0, s.named(err)
+	}
+	raw, err := coll.FindOneAndUpdate(ctx, doc("_id", s.id(layoutShard).value), update,
 		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Raw()
 	if err != nil {
 		return 0, s.named(readError(ctx, err))
@@ -151,7 +155,11 @@ func (s *shardSet) deposit(ctx context.Context, amounts map[int]int64) error {
 	}
 	ctx, cancel := s.c.bounded(ctx)
 	defer cancel()
-	_, err := s.c.coll.BulkWrite(ctx, writes) // the server itself retries an upsert that loses a race on _id
+	coll, err := s.c.writer(ctx)
+	if err != nil {
+		return s.named(err)
+	}
+	_, err = coll.BulkWrite(ctx, writes) // the server itself retries an upsert that loses a race on _id
 	return s.named(readError(ctx, err))
 }
 
