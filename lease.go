@@ -167,7 +167,9 @@ func (l *Lease) startRelease(put *store.Put, forget bool) (first bool, errand en
 		}
 		o := g.hold.Outcome()
 		if o != nil && o.Reason != turn.OK {
-			l.lost = g.explain(*o)
+			if l.lost = g.explain(*o); forget {
+				g.hold.Disown(g.key)
+			}
 		}
 		if o == nil { // an outer lease keeps the lock
 			for _, listener := range l.listeners {

@@ -110,16 +110,21 @@ func (h *Hold) cancel(key string) (o turn.Outcome) {
 		s.Cancel(&h.claim, now)
 	})
 	if h.claim.Mark != nil && h.granted.Load() && h.outcome.Load() != nil {
-		e := h.engine
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if !e.closed {
-			s, now := e.slot(key), e.clock.now()
-			s.Disown(h.ID, h.claim.Spec, now)
-			e.plan(s, now)
-		}
+		h.Disown(key)
 	}
 	return o
+}
+
+// Disown removes the mark of a hold that was lost; see [turn.Key.Disown].
+func (h *Hold) Disown(key string) {
+	e := h.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.closed {
+		s, now := e.slot(key), e.clock.now()
+		s.Disown(h.ID, h.claim.Spec, now)
+		e.plan(s, now)
+	}
 }
 
 func (h *Hold) do(event func(*slot, turn.Time)) {

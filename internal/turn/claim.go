@@ -34,6 +34,7 @@ type Env struct {
 	Keys int
 
 	serial   uint64
+	disowned int           // on all keys
 	quickest time.Duration // about the shortest round trip of recent writes
 }
 

@@ -29,6 +29,7 @@ type entry struct {
 	keepUntil Time       // a released entry stays frozen until then
 	put       *store.Put // the value we want the key to have
 	forget    bool       // remove its value as it leaves
+	lateEnd   Time       // until when a copy of its join may still write its mark
 
 	position int64 // among the joins of the last change
 	since    int64 // as in store.Join

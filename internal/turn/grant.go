@@ -1,7 +1,6 @@
 package turn
 
 import (
-	"bytes"
 	"math/bits"
 	"slices"
 	"strings"
@@ -71,6 +70,9 @@ func (k *Key) adopt(s store.Snapshot, fresh bool, now Time) {
 		}
 	}
 	k.entries = append(k.entries, strays...)
+	if k.showsDisownedMark() {
+		k.sendBy(now)
+	}
 	k.settleClaims(now)
 	k.grant(now)
 	k.report()
@@ -80,25 +82,11 @@ func (k *Key) local(storeTime int64) Time {
 	return time.Duration(storeTime)*time.Microsecond - k.offset
 }
 
-// settleClaims ends the waits that the key's value has made pointless. A claim that
-// arrived after the last Apply left must not be answered from an older state.
-func (k *Key) settleClaims(now Time) {
-	v := k.snap.Value
-	if v == nil {
-		return
-	}
-	s := k.snap
-	k.endWaiters(now, func(c *Claim) (Outcome, bool) {
-		return Outcome{Reason: Settled, Snapshot: &s}, k.informed(c) && c.Mark != nil && c.Mark.settledBy(v)
-	})
-}
+// current reports whether the snapshot is no older than the last Apply that left.
+func (k *Key) current() bool { return k.sent == 0 && k.failures == 0 }
 
-func (m *Mark) settledBy(v *store.Value) bool {
-	return v.Done || !bytes.HasPrefix(v.Data, m.Data[:m.Tag])
-}
-
-// informed reports whether the current snapshot is younger than the claim.
-func (k *Key) informed(c *Claim) bool { return c.serial <= k.covers && k.sent == 0 && k.failures == 0 }
+// informed reports whether the snapshot is younger than the claim.
+func (k *Key) informed(c *Claim) bool { return c.serial <= k.covers && k.current() }
 
 // grant runs the grant rule on the current snapshot, amended by what only we know:
 // that some of our entries have been released or have shrunk. Both can only make the

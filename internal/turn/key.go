@@ -54,6 +54,9 @@ type Key struct {
 	lastErr      error
 	doubtEnd     Time // until when a join of unknown fate may still turn up
 
+	screened screen
+	disowned []disowned
+
 	poll poller
 
 	// Most keys see one claim, which then needs no further allocation.
@@ -105,12 +108,6 @@ func (k *Key) Cancel(c *Claim, now Time) {
 	}
 	k.withdraw(c, now)
 	k.grant(now)
-}
-
-// Disown removes the mark of a claim that was lost before its caller could use it.
-func (k *Key) Disown(id string, spec Spec, now Time) {
-	k.entries = append(k.entries, &entry{id: id, spec: spec, forget: true, expires: now + spec.TTL})
-	k.sendBy(now)
 }
 
 // Release ends a hold. If put is not nil it is written as the entry leaves; if forget
@@ -330,6 +327,7 @@ func (k *Key) Expire(now Time) {
 				return false
 			}
 			e.answerAll(Outcome{Reason: Unavailable, Err: k.lastErr})
+			k.remember(e, now)
 			return true
 		})
 	}

@@ -30,7 +30,9 @@ func (k *Key) Applied(s store.Snapshot, now Time) {
 		if refused {
 			k.turnAway(e, s, now)
 		}
-		e.sentJoin = false
+		if e.sentJoin = false; e.sentExit || refused {
+			k.remember(e, now)
+		}
 		return e.sentExit || refused
 	})
 	if k.observed && k.snap.Revision > s.Revision {
@@ -113,10 +115,13 @@ func (k *Key) refuseTries(now Time) {
 	}
 	s := k.snap
 	blocked := k.blocked()
-	for _, c := range k.queue {
+	// Tries are answered promptly, so they are near the end of however long a queue.
+	for i, left := len(k.queue)-1, k.tries; left > 0; i-- {
+		c := k.queue[i]
 		if c.phase != queued || !c.Try {
 			continue
 		}
+		left--
 		if load := k.load; k.informed(c) && (blocked || !load.Add(c.Weight, c.Capacity)) {
 			k.endWait(c, Outcome{Reason: Busy, Snapshot: &s}, now)
 		} else {
@@ -139,7 +144,7 @@ func (k *Key) Failed(err error, now Time) {
 	}
 	k.dropEntries(func(e *entry) bool {
 		if e.sentJoin && !refused {
-			k.doubtEnd = now + store.WaiterTTL
+			k.doubtEnd, e.lateEnd = now+store.WaiterTTL, now+lateMark
 		}
 		if gone {
 			k.lose(e, Outcome{Reason: Vanished, Err: err}, now)
@@ -155,7 +160,7 @@ func (k *Key) Failed(err error, now Time) {
 		})
 		return refused && !e.wanted()
 	})
-	k.sendBy(now)
+	k.doubtDisowned(refused, now)
 	k.fail(err, sent, now)
 }
 
@@ -166,6 +171,7 @@ func (k *Key) fail(err error, sent, now Time) {
 	}
 	k.failures++
 	k.lastErr = err
+	k.sendBy(now)
 	pause := min(5*time.Millisecond<<min(k.failures, 10), 500*time.Millisecond)
 	for _, e := range k.entries {
 		pause = min(pause, e.spec.TTL/20)

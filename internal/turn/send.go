@@ -33,13 +33,16 @@ type Plan struct {
 func (k *Key) Plan(now Time) Plan {
 	k.Expire(now)
 	k.trimQueue()
-	if len(k.entries) == 0 && k.queued == 0 && now >= k.doubtEnd {
+	p := Plan{Wake: Never}
+	if len(k.disowned) > 0 {
+		p.Wake = k.pruneDisowned(now)
+	}
+	if len(k.entries) == 0 && k.queued == 0 && len(k.disowned) == 0 && now >= k.doubtEnd {
 		k.sendAt = Never
 		if k.sent == 0 && !k.poll.reading() {
 			return Plan{Wake: Never, Idle: true}
 		}
 	}
-	p := Plan{Wake: Never}
 	renewAt, applyAt, held := Never, k.sendAt, false
 	for _, e := range k.entries {
 		renewAt = min(renewAt, e.renewAt())
@@ -128,6 +131,7 @@ func (k *Key) StartApply(c *store.Change, now Time) time.Duration {
 	k.seatBlock()
 	k.sent, k.covers, k.observed, k.hinted, k.sendAt = now, k.env.serial, false, false, Never
 	c.Key = k.Name
+	k.takeBackMarks(c)
 	// Without a lease at stake a slow store gets more time with each attempt.
 	timeout := time.Second << min(k.failures, 2)
 	if slices.ContainsFunc(k.entries, (*entry).held) {

@@ -54,6 +54,7 @@ type visitor struct {
 	claim turn.Claim
 
 	arrived, since time.Duration
+	id             string
 	weight, token  int64
 	trust          turn.Time
 	ended          *turn.Outcome
@@ -107,6 +108,8 @@ func simulate(t *testing.T, seed uint64) *simulation {
 		s.check(n.idle || n.pausedTo == turn.Never, "%s is still busy", n.env.Client)
 	}
 	s.check(len(w.apply(store.Change{}).Entries) == 0, "an entry is still alive")
+	crashed := slices.ContainsFunc(w.nodes, func(n *node) bool { return n.pausedTo == turn.Never })
+	s.check(w.record.Value == nil || s.ran != nil || crashed || w.repeatedJoin, "the key is abandoned although nothing took effect")
 	return s
 }
 
@@ -206,7 +209,7 @@ func (v *visitor) Ended(o turn.Outcome) {
 }
 
 func (v *visitor) Granted(g turn.Grant) {
-	v.token, v.since = g.Token, v.now
+	v.id, v.token, v.since = g.ID, g.Token, v.now
 	v.logf("%s is granted, token %d", v.name, g.Token)
 	v.check(v.inside(), "%s was granted without trust", v.name)
 	v.checkAgainstEarlier()
@@ -254,6 +257,8 @@ func (v *visitor) leave(after time.Duration, put *store.Put, forget bool) {
 		v.logf("%s leaves", v.name)
 		if ask := v.node.key.Release(&v.claim, put, forget, now); ask != nil {
 			v.after(end-v.now, func() { v.checkRelease(ask, put) })
+		} else if forget {
+			v.node.key.Disown(v.id, v.claim.Spec, now)
 		}
 	})
 }
@@ -287,7 +292,7 @@ func (v *visitor) work(g turn.Grant) {
 		run()
 	default:
 		v.check(v.faulty, "%s found an abandoned mark without a fault", v.name)
-		v.leave(0, nil, false)
+		v.leave(0, nil, true) // which removes no mark but its own
 	}
 }
 

@@ -27,8 +27,10 @@ type world struct {
 	clockStep time.Duration
 	// trouble is the chance that a message is lost, and also that it is late or repeated.
 	trouble float64
-	nodes   []*node
-	log     []string
+	// repeatedJoin says that the network delivered one call's join twice, which its client can't know.
+	repeatedJoin bool
+	nodes        []*node
+	log          []string
 }
 
 type event struct {
@@ -182,7 +184,11 @@ func (n *node) read(now turn.Time) {
 func (n *node) write(now turn.Time) {
 	var c store.Change
 	timeout := n.key.StartApply(&c, now)
-	n.call(timeout, func() store.Snapshot { return n.world.apply(c) }, func(r store.Result, now turn.Time) {
+	joined := false
+	n.call(timeout, func() store.Snapshot {
+		n.world.repeatedJoin, joined = n.world.repeatedJoin || joined, len(c.Joins) > 0
+		return n.world.apply(c)
+	}, func(r store.Result, now turn.Time) {
 		if r.Err != nil {
 			n.key.Failed(r.Err, now)
 		} else {
