@@ -58,7 +58,7 @@ func (q *Queue[T, R]) Requeue(ctx context.Context, id string) error {
 	entry, _ := found[0].Values["t"].(string)
 	n := q.partitionOf(decodeTask(id, entry).key)
 	keys := []string{q.keys.meta(), q.keys.dead(), q.keys.partition(n)}
-	return written(q.conn.Run(ctx, deadScript, keys, id, q.keys.channel(), []byte{byte(n)}).Err())
+	return written(q.conn.Run(ctx, deadScript, keys, format, id, q.keys.channel(), []byte{byte(n)}).Err())
 }
 
 // Discard deletes a dead letter. It is safe to repeat.
@@ -66,7 +66,7 @@ func (q *Queue[T, R]) Discard(ctx context.Context, id string) error {
 	if err := checkLetter(id); err != nil {
 		return err
 	}
-	return written(q.conn.Run(ctx, deadScript, []string{q.keys.meta(), q.keys.dead()}, id).Err())
+	return written(q.conn.Run(ctx, deadScript, []string{q.keys.meta(), q.keys.dead()}, format, id).Err())
 }
 
 var validLetter = regexp.MustCompile(`^\d{1,19}-\d{1,19}$`)

@@ -1,13 +1,13 @@
 -- Removes a dead letter, and returns 1 if it was there. Given a partition, it queues the task again.
--- KEYS: meta, dead letters, and perhaps a partition. ARGV: the letter's id, channel, wake message.
-local found = redis.call('XRANGE', KEYS[2], ARGV[1], ARGV[1])[1]
+-- KEYS: meta, dead letters, and perhaps a partition. ARGV: format, the letter's id, channel, wake message.
+local found = redis.call('XRANGE', KEYS[2], ARGV[2], ARGV[2])[1]
 if not found then
   return 0
 end
-redis.call('XDEL', KEYS[2], ARGV[1])
+redis.call('XDEL', KEYS[2], ARGV[2])
 if KEYS[3] then
   redis.call('XADD', KEYS[3], '*', 't', found[2][2])
-  redis.pcall('PUBLISH', ARGV[2], ARGV[3])
+  redis.pcall('PUBLISH', ARGV[3], ARGV[4])
 else
   redis.call('HINCRBY', KEYS[1], 'backlog', -1)
 end

@@ -53,15 +53,17 @@ const (
 // The scripts count only once the replicas have what they saw. Otherwise a worker could apply
 // a task that a failover then loses, and its sender would add it a second time.
 var (
+	//go:embed format.lua
+	checkFormat string
 	//go:embed submit.lua
 	submitSource string
-	submitScript = redisroute.NewTouchingScript(submitSource)
+	submitScript = redisroute.NewTouchingScript(checkFormat + submitSource)
 	//go:embed work.lua
 	workSource string
-	workScript = redisroute.NewTouchingScript(workSource)
+	workScript = redisroute.NewTouchingScript(checkFormat + workSource)
 	//go:embed dead.lua
 	deadSource string
-	deadScript = redisroute.NewTouchingScript(deadSource)
+	deadScript = redisroute.NewTouchingScript(checkFormat + deadSource)
 	//go:embed stats.lua
 	statsSource string
 	statsScript = redis.NewScript(statsSource)
@@ -114,7 +116,8 @@ func (k keys) channel() string              { return string(k) + "wake" }
 // New opens the queue of this name in front of docs, and creates it if need be. It never
 // closes the client, which is a plain, a failover or a cluster client, and only [Work] contacts
 // MongoDB. A name has up to 64 letters, digits, hyphens and underscores. A server that could
-// evict tasks is refused with [turnlock.ErrUnsafe].
+// evict tasks is refused with [turnlock.ErrUnsafe], and a name that is in use for another
+// collection with [turnlock.ErrRefused].
 func New[T, R any](ctx context.Context, client redis.UniversalClient, docs *mongodoc.Collection, name string, opts Options) (*Queue[T, R], error) {
 	opts.Partitions, opts.Backlog = cmp.Or(opts.Partitions, DefaultPartitions), cmp.Or(opts.Backlog, DefaultBacklog)
 	switch {

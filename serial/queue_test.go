@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
@@ -377,6 +378,19 @@ func TestBadSettingsAreRefused(t *testing.T) {
 	assert.ErrorIs(t, open("a", serial.Options{}), turnlock.ErrUnsafe)
 }
 
+// Otherwise the workers of each would apply the other's tasks to their own documents.
+func TestAQueueBelongsToOneCollection(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, serial.Options{})
+	s.open()
+	db := s.coll.Database()
+	for _, other := range []*mongo.Collection{db.Collection("other"), db.Client().Database("staging").Collection(s.name)} {
+		_, err := serial.New[int, int](s.ctx, s.client(s.redis.Addr), s.docs(other), s.name, s.opts)
+		assert.ErrorIs(t, err, turnlock.ErrRefused)
+		assert.ErrorContains(t, err, db.Name()+"."+s.name)
+	}
+}
+
 func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, serial.Options{})
@@ -390,5 +404,6 @@ func TestANewerFormatIsRefused(t *testing.T) {
 
 	require.NoError(t, s.client(s.redis.Addr).HSet(s.ctx, "turnlock:{serial:"+s.name+"}:meta", "format", 2).Err())
 	assert.ErrorIs(t, q.Submit(s.ctx, "a", 1), turnlock.ErrRefused)
+	assert.ErrorIs(t, q.Discard(s.ctx, "1-1"), turnlock.ErrRefused)
 	assert.ErrorIs(t, serial.Work(s.ctx, q, appendTask, serial.WorkOptions{}), turnlock.ErrRefused)
 }

@@ -181,7 +181,7 @@ func (q *queue) add(ctx context.Context, number int64, batch []*submission) (int
 		}
 		tasks = append(tasks, len(keys)-len(wake)+at+1, s.data)
 	}
-	args := []any{format, q.opts.Partitions, q.opts.Backlog, q.keys.channel(), q.sender, number, q.inbox.lastRead(), wake}
+	args := []any{format, q.opts.Partitions, q.opts.Backlog, q.keys.channel(), q.sender, number, q.inbox.lastRead(), wake, q.docs.Namespace()}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	added, err := q.conn.Run(ctx, submitScript, keys, append(args, tasks...)...).Int()

@@ -1,14 +1,14 @@
 -- Adds a sender's batch, as far as there is room, and returns how many tasks it added.
 -- KEYS: meta, senders, seen, the sender's replies, then the partitions that the batch uses.
 -- ARGV: format, partitions, limit, channel, sender, batch number, the last reply read,
---       the message that wakes workers, then for each task an index into KEYS and the task.
+--       the message that wakes workers, the collection, then for each task an index into KEYS and the task.
 local meta, senders, seen, replies = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local sender, number = ARGV[5], tonumber(ARGV[6])
-local fixed = 8
+local fixed = 9
 
-local stored = redis.call('HMGET', meta, 'format', 'partitions', 'backlog')
-if stored[1] and stored[1] ~= ARGV[1] then
-  return redis.error_reply('SERIAL the queue has format version ' .. stored[1] .. ' and this release uses ' .. ARGV[1] .. '; upgrade Turnlock')
+local stored = redis.call('HMGET', meta, 'collection', 'partitions', 'backlog')
+if stored[1] and stored[1] ~= ARGV[9] then
+  return redis.error_reply('SERIAL the queue of this name is for the collection ' .. stored[1] .. '; choose another name or prefix')
 end
 if stored[2] and stored[2] ~= ARGV[2] then
   return redis.error_reply('SERIAL the queue was made with ' .. stored[2] .. ' partitions, not ' .. ARGV[2])
@@ -21,8 +21,8 @@ if number <= tonumber(last) then
 end
 
 -- A server that is out of memory refuses only a script's first write, so all or none follow.
-if not stored[1] then
-  redis.call('HSET', meta, 'format', ARGV[1], 'partitions', ARGV[2])
+if not format then
+  redis.call('HSET', meta, 'format', ARGV[1], 'partitions', ARGV[2], 'collection', ARGV[9])
 end
 if #ARGV == fixed then
   return 0

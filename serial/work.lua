@@ -7,16 +7,12 @@
 local meta, stream, dead = KEYS[1], KEYS[2], KEYS[3]
 local field, term = ARGV[2], ARGV[3]
 
-local stored = redis.call('HMGET', meta, 'format', field)
-if stored[1] and stored[1] ~= ARGV[1] then
-  return redis.error_reply('SERIAL the queue has format version ' .. stored[1] .. ' and this release uses ' .. ARGV[1] .. '; upgrade Turnlock')
-end
 -- A script that starts by deleting may go on when the server is out of memory, and only
 -- workers can give memory back.
 if ARGV[4] == '1' then
   redis.call('HDEL', meta, field)
   redis.call('HSET', meta, field, term)
-elseif stored[2] ~= term then
+elseif redis.call('HGET', meta, field) ~= term then
   return false
 end
 
