@@ -168,8 +168,8 @@ func (c *Conn) write(ctx context.Context, node *redis.Client, r *replicas, calls
 		t.awaits = c.required(r)
 	}
 	for {
-		acks, err := t.make(ctx, node, r, calls)
-		required := c.required(r)
+		acks, expected, err := t.make(ctx, node, r, calls)
+		required := c.requiredOf(expected)
 		switch {
 		case !t.loads && slices.ContainsFunc(calls, (*Call).unknownScript):
 			t.loads = true
@@ -188,7 +188,7 @@ func (c *Conn) write(ctx context.Context, node *redis.Client, r *replicas, calls
 			}
 			return
 		}
-		t.counts, t.awaits = false, required
+		t.counts, t.awaits = r.inDoubt(now()), required
 	}
 }
 
@@ -206,8 +206,9 @@ type trip struct {
 	awaits int  // replicas
 }
 
-// make returns how many replicas acknowledged. Its error is never a [redis.Error].
-func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls []*Call) (acks int, err error) {
+// make returns how many replicas acknowledged, and how many should have. Another trip's count
+// never lowers that, since it may be of another server. The error is never a [redis.Error].
+func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls []*Call) (acks int, expected int64, err error) {
 	pipe := node.Pipeline()
 	var info, nodes *redis.StringCmd
 	if t.counts {
@@ -235,21 +236,24 @@ func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls [
 		wait = pipe.Do(ctx, "wait", t.awaits, waitFor(ctx).Milliseconds())
 	}
 	if _, err := pipe.Exec(ctx); err != nil && !isReply(err) {
-		return 0, err
+		return 0, 0, err
 	}
+	expected = max(int64(t.awaits), r.expected.Load())
 	if t.counts {
 		var heard pongs
 		if nodes != nil {
 			heard = parsePongs(nodes.Val()) // a refusal leaves it empty, as in a Cluster of one primary
 		}
-		r.count(parseInfo(info.Val()), heard, now())
+		if expected, err = r.count(parseInfo(info.Val()), heard, now()); err != nil {
+			return 0, 0, err
+		}
 	}
 	if wait != nil {
 		if acks, err = wait.Int(); err != nil {
-			return 0, fmt.Errorf("WAIT failed: %s", err.Error())
+			return 0, 0, fmt.Errorf("WAIT failed: %s", err.Error())
 		}
 	}
-	return acks, nil
+	return acks, expected, nil
 }
 
 // waitFor leaves time for an answer, so that missing replicas cost no connection and are

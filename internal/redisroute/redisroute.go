@@ -112,14 +112,16 @@ func (c *Conn) Tentative(ctx context.Context, key string) bool {
 }
 
 func (c *Conn) tentative(r *replicas) bool {
-	return !c.opts.NoReplicaWait && (c.required(r) > 0 || r.countedAt.Load() == 0)
+	return !c.opts.NoReplicaWait && (c.required(r) > 0 || r.countedAt.Load() == 0 || r.inDoubt(now()))
 }
 
-func (c *Conn) required(r *replicas) int {
+func (c *Conn) required(r *replicas) int { return c.requiredOf(r.expected.Load()) }
+
+func (c *Conn) requiredOf(expected int64) int {
 	if c.opts.NoReplicaWait {
 		return 0
 	}
-	return max(int(r.expected.Load()), c.opts.MinReplicas)
+	return max(int(expected), c.opts.MinReplicas)
 }
 
 // Refresh makes a cluster client look up its primaries again, in the background. The driver's
@@ -145,7 +147,7 @@ func (c *Conn) Survey(ctx context.Context, check func(node *redis.Client, info I
 		if err := check(node, info, err); err != nil {
 			return err
 		}
-		if r.count(info, nil, now()); c.required(r) > 0 {
+		if _, _ = r.count(info, nil, now()); c.required(r) > 0 { // the first count has no error
 			if err := node.Do(ctx, "wait", 0, 1).Err(); isReply(err) {
 				return fmt.Errorf("%w: WAIT is needed to hear from the replicas (%w); allow it, or set "+
 					"replica_wait=false and let a failover lose locks", store.ErrUnsafe, err)

@@ -1,6 +1,7 @@
 package redisroute
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,7 +16,12 @@ const (
 	// grace is how long a replica that is gone or behind is still waited for. It may have
 	// been promoted, and in a planned failover clients hear of that well within this time.
 	grace = 5 * time.Second
+	// doubt is how long after a failover a connection may still lead to the old primary, by
+	// way of a Sentinel that is behind, a proxy or a DNS name. Every write is then counted.
+	doubt = time.Minute
 )
+
+var errReplaced = errors.New("the server has been replaced as the primary, and doesn't know it yet")
 
 var epoch = time.Now().Add(-time.Hour)
 
@@ -84,31 +90,37 @@ type replicas struct {
 	expected  atomic.Int64
 	countedAt atomic.Int64 // zero before the first count
 	troubled  atomic.Bool  // the last write failed, so the primary may be another by now
+	doubtEnd  atomic.Int64
 
 	mu         sync.Mutex
 	history    string // the replication id, which changes with the primary
 	offset     int64  // the primary's at the last count
 	shortSince time.Duration
-	shortPongs pongs // the first since then
+	shortPongs pongs  // the first since then
+	former     string // the history of the primary that this one replaced
+	formerHad  int64  // replicas
 }
 
 func (r *replicas) stale(now time.Duration) bool {
-	return now-time.Duration(r.countedAt.Load()) > countEvery
+	return now-time.Duration(r.countedAt.Load()) > countEvery || r.inDoubt(now)
 }
 
-// count takes a primary's INFO. An empty one, from a server that hides it, changes nothing.
-// In a Cluster, the count that follows a failed write comes with pongs.
-func (r *replicas) count(info Info, heard pongs, now time.Duration) {
+func (r *replicas) inDoubt(now time.Duration) bool { return now < time.Duration(r.doubtEnd.Load()) }
+
+// count takes a primary's INFO, and returns how many replicas to expect of that server. An
+// empty one, from a server that hides it, changes nothing. In a Cluster, the count that
+// follows a failed write comes with pongs.
+func (r *replicas) count(info Info, heard pongs, now time.Duration) (int64, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.countedAt.Store(int64(now))
 	if info["role"] != "master" {
-		return
+		return r.expected.Load(), nil
+	}
+	if err := r.follow(info, now); err != nil {
+		return 0, err
 	}
 	expected := r.expected.Load()
-	if info["master_replid"] != r.history {
-		r.history, r.offset, expected = info["master_replid"], 0, 0
-	}
 	switch present := info.inStep(r.offset); {
 	case present >= expected:
 		r.expected.Store(present)
@@ -124,6 +136,27 @@ func (r *replicas) count(info Info, heard pongs, now time.Duration) {
 		r.shortSince = 0
 	}
 	r.offset, _ = strconv.ParseInt(info["master_repl_offset"], 10, 64)
+	return r.expected.Load(), nil
+}
+
+// follow starts afresh if the primary is another. The one that it replaced would pass for
+// a new primary without replicas, so that is refused until it has its own back.
+func (r *replicas) follow(info Info, now time.Duration) error {
+	history, former := info["master_replid"], info["master_replid2"]
+	if history == r.history {
+		return nil
+	}
+	returned := history == r.former
+	if returned || former == r.history {
+		r.doubtEnd.Store(int64(now + doubt))
+	}
+	if returned && info.inStep(0) < r.formerHad {
+		return errReplaced
+	}
+	r.former, r.formerHad = former, max(r.expected.Load(), 1)
+	r.history, r.offset, r.shortSince = history, 0, 0
+	r.expected.Store(info.inStep(0))
+	return nil
 }
 
 // answered notes that all the expected replicas have acknowledged a write.

@@ -4,8 +4,10 @@ package redisstore_test
 
 import (
 	"context"
+	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -168,6 +170,64 @@ func serverThatForbidsWaitingIsRefusedWithTheFix(t *testing.T) {
 	require.NotErrorIs(t, err, store.ErrRefused, "the write was applied")
 }
 
+// roaming returns a store whose every call connects anew, to whichever server is current.
+// So does a client behind a proxy or a DNS name, or one that asks Sentinels that disagree.
+func roaming(t *testing.T, first *testserver.Server) (s *redisstore.Store, current *atomic.Pointer[testserver.Server]) {
+	current = new(atomic.Pointer[testserver.Server])
+	current.Store(first)
+	driver := redis.NewClient(&redis.Options{
+		ConnMaxLifetime: time.Nanosecond,
+		Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, current.Load().Addr)
+		},
+	})
+	t.Cleanup(func() { _ = driver.Close() })
+	s, err := redisstore.New(t.Context(), driver, redisstore.Options{})
+	require.NoError(t, err)
+	return s, current
+}
+
+func replacedPrimaryIsNotBelievedAgain(t *testing.T) {
+	p := newReplicated(t)
+	successor := p.addReplica(t)
+	s, current := roaming(t, p.Server)
+	admin := connect(t, successor.URL)
+	require.NoError(t, admin.Do(t.Context(), "replicaof", "no", "one").Err())
+	for range 2 {
+		current.Store(successor)
+		eventually(t, func() bool { return write(t, s) == nil })
+		current.Store(p.Server)
+		eventually(t, func() bool {
+			err := write(t, s)
+			require.Error(t, err)
+			return strings.Contains(err.Error(), "has been replaced")
+		})
+		require.True(t, tentative(t, s))
+	}
+
+	// Unless the failover is taken back.
+	require.NoError(t, admin.Do(t.Context(), "replicaof", "127.0.0.1", p.Port).Err())
+	eventually(t, func() bool { return write(t, s) == nil })
+}
+
+// The replica is promoted before a grant that no client makes it acknowledge.
+func failoverThatLosesAGrantKeepsTokensRising(t *testing.T) {
+	p := newReplicated(t)
+	successor := p.addReplica(t)
+	require.NoError(t, connect(t, successor.URL).Do(t.Context(), "replicaof", "no", "one").Err())
+	eventually(t, func() bool { return !strings.Contains(p.admin.Info(t.Context(), "replication").Val(), "state=online") })
+	s, current := roaming(t, p.Server)
+	first := await(t, newClient(t, s), "name")
+
+	second := await(t, openClient(t, successor.URL), "name")
+	require.NoError(t, first.Err(), "both hold the lock")
+	require.Greater(t, second.Token(), first.Token())
+	current.Store(successor)
+	eventually(t, func() bool { return first.Err() != nil })
+	require.ErrorIs(t, first.Err(), turnlock.ErrLost)
+	require.NoError(t, second.Err())
+}
+
 func TestReplicas(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]func(*testing.T){
@@ -175,6 +235,8 @@ func TestReplicas(t *testing.T) {
 		"UnacknowledgedReleaseGrantsNothing":            unacknowledgedReleaseGrantsNothing,
 		"ReplicaIsWaitedForWhileItKeepsUp":              replicaIsWaitedForWhileItKeepsUp,
 		"PrimaryGoesOnWithHalfOfItsGroupButNotWithLess": primaryGoesOnWithHalfOfItsGroupButNotWithLess,
+		"ReplacedPrimaryIsNotBelievedAgain":             replacedPrimaryIsNotBelievedAgain,
+		"FailoverThatLosesAGrantKeepsTokensRising":      failoverThatLosesAGrantKeepsTokensRising,
 		"MinimumOfReplicasHoldsWithoutAny":              minimumOfReplicasHoldsWithoutAny,
 		"ServerThatForbidsWaitingIsRefusedWithTheFix":   serverThatForbidsWaitingIsRefusedWithTheFix,
 	})

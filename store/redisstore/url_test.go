@@ -90,6 +90,18 @@ func TestClusterURLs(t *testing.T) {
 	one := fmt.Sprintf("://:secret@%s?%s", set.Nodes[2].Addr, cert.Param())
 	requireSameLocks(t, set.URL, "REDISS+Cluster"+one, edit("/?", "/0?"))
 
+	// A redirect is followed on a new connection, which needs the certificate and the password too.
+	s, err := redisstore.Open(t.Context(), set.URL)
+	require.NoError(t, err)
+	defer s.Close()
+	apply := func() {
+		results, err := s.Apply(t.Context(), []store.Change{{Key: "key"}})
+		require.NoError(t, err)
+		require.NoError(t, results[0].Err)
+	}
+	apply()
+	require.NoError(t, set.MoveSlot(t.Context(), redisstore.HashOf("turnlock:", "key"), apply))
+
 	requireRefused(t, edit(":secret@", ":secrets@"), store.ErrRefused, "WRONGPASS")
 	requireRefused(t, edit("/?", "/1?"), store.ErrInvalid, "only database 0")
 	requireRefused(t, set.URL+"&prefix={app}", store.ErrInvalid, "braces")
