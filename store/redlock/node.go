@@ -97,6 +97,13 @@ func (n *node) overdue() error {
 	return n.failure
 }
 
+// allow makes a call that takes so long count as usual, until the next has been answered.
+func (n *node) allow(took time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.took = max(n.took, took)
+}
+
 // serve delivers ballots until ctx ends.
 func (n *node) serve(ctx context.Context) {
 	for {

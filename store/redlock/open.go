@@ -56,7 +56,7 @@ func start(ctx context.Context, clients []*redis.Client, opts Options) (*Store, 
 	}
 	s := &Store{opts: opts}
 	for _, client := range clients {
-		n := &node{client: client, opts: opts, work: make(chan struct{}, 1), took: 2 * grace} // connecting takes a while
+		n := &node{client: client, opts: opts, work: make(chan struct{}, 1), took: 5 * grace} // connecting takes a while
 		if slices.ContainsFunc(s.nodes, func(m *node) bool { return strings.EqualFold(m.String(), n.String()) }) {
 			return nil, invalid("the server %s is named twice", n)
 		}
@@ -81,8 +81,14 @@ func (n *node) String() string { return n.client.Options().Addr }
 // since the others would hide that the locks can't outlive a failure.
 func (s *Store) probe(ctx context.Context) error {
 	b := newBallot(s.opts.MaxTTL, true, 0)
+	started := time.Now()
 	s.broadcast(b)
-	t := s.collect(ctx, b, func(*tally) bool { return false })
+	t := s.collect(ctx, b, func(*tally) bool {
+		for _, n := range s.nodes {
+			n.allow(time.Since(started)) // as long as a majority took is usual for the others too
+		}
+		return false
+	})
 	for _, a := range t.failures {
 		if errors.Is(a.err, store.ErrRefused) || errors.Is(a.err, store.ErrUnsafe) || errors.Is(a.err, store.ErrInvalid) {
 			return fmt.Errorf("%s: %w", a.node, a.err)
@@ -175,6 +181,9 @@ func parseURL(text string) (nodes []string, opts Options, err error) {
 	hostsAt := max(strings.LastIndexByte(u.Rest, '@')+1, len("//"))
 	login := u.Rest[:hostsAt]
 	hosts, db, _ := strings.Cut(u.Rest[hostsAt:], "/")
+	if strings.Count(login, "@") > 1 && !strings.Contains(hosts, ",") {
+		return nil, opts, invalid("the URL takes one login, before the first host; for servers with different passwords use redlock.New")
+	}
 	for host := range strings.SplitSeq(hosts, ",") {
 		u.Rest = login + host + "/" + db
 		nodes = append(nodes, u.String())

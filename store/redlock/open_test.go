@@ -48,16 +48,17 @@ func clientOn(t *testing.T, s store.Store) *turnlock.Client {
 func TestBadURLsAreRefusedWithTheirCause(t *testing.T) {
 	const three = "redlock://:secret@127.0.0.1:1,127.0.0.1:2,127.0.0.1:3"
 	for url, cause := range map[string]string{
-		"redlock://:secret@127.0.0.1:1,127.0.0.1:2":             "at least three servers",
-		"redlock://:secret@127.0.0.1:1,127.0.0.1:2,127.0.0.1:1": "127.0.0.1:1 is named twice",
-		"redlock://127.0.0.1:1,,127.0.0.1:3":                    "no host",
-		"redis://127.0.0.1:1":                                   "must start with redlock://",
-		three + "?max_ttl=soon":                                 "must be a duration",
-		three + "?max_ttl=0":                                    "must be a duration",
-		three + "?max_ttl=10ms":                                 "from a second to 24 hours",
-		three + "?assume_fsync=maybe":                           "true or false",
-		three + "?min_replicas=1":                               "min_replicas",
-		three + "?maxttl=5":                                     "maxttl",
+		"redlock://:secret@127.0.0.1:1,127.0.0.1:2":                             "at least three servers",
+		"redlock://:secret@127.0.0.1:1,127.0.0.1:2,127.0.0.1:1":                 "127.0.0.1:1 is named twice",
+		"redlock://127.0.0.1:1,,127.0.0.1:3":                                    "no host",
+		"redlock://:secret@127.0.0.1:1,:secret@127.0.0.1:2,:secret@127.0.0.1:3": "one login",
+		"redis://127.0.0.1:1":                                                   "must start with redlock://",
+		three + "?max_ttl=soon":                                                 "must be a duration",
+		three + "?max_ttl=0":                                                    "must be a duration",
+		three + "?max_ttl=10ms":                                                 "from a second to 24 hours",
+		three + "?assume_fsync=maybe":                                           "true or false",
+		three + "?min_replicas=1":                                               "min_replicas",
+		three + "?maxttl=5":                                                     "maxttl",
 	} {
 		_, err := redlock.Open(t.Context(), url)
 		require.ErrorIs(t, err, turnlock.ErrInvalid, url)
@@ -83,6 +84,20 @@ func TestTwoAddressesOfOneServerAreRefused(t *testing.T) {
 		_, err := client.TryLock(t.Context(), "job")
 		return err != nil && strings.Contains(err.Error(), "the same server as")
 	}, 30*time.Second, 20*time.Millisecond)
+}
+
+func TestEveryNodeIsCheckedWhenAllAreFarAway(t *testing.T) {
+	t.Parallel()
+	ns := startNodes(t)
+	var addrs []string
+	for i, delay := range []time.Duration{50, 50, 70} {
+		link := faultproxy.Start(t, ns[i%2].Addr)
+		link.SetDelay(delay * time.Millisecond)
+		addrs = append(addrs, link.Addr)
+	}
+	_, err := redlock.Open(t.Context(), "redlock://"+strings.Join(addrs, ","))
+	require.ErrorIs(t, err, turnlock.ErrInvalid)
+	require.ErrorContains(t, err, "the same server as")
 }
 
 func TestOneNodeThatCouldEvictIsRefused(t *testing.T) {

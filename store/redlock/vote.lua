@@ -23,7 +23,8 @@ local reply, set, sets, slots, idle, wakes = {now, '', 0, 0, 0}, {}, 0, {}, {''}
 if voting == 1 then
   local info = call('INFO', 'server')
   reply[2] = info:match('%x+', info:find('\nrun_id:', 1, true) + 8)
-  reply[3] = tonumber(info:match('%d+', (info:find('\nuptime_in_seconds:', 1, true))))
+  -- The uptime is negative if the clock has been set back.
+  reply[3] = tonumber(info:match('%-?%d+', (info:find('\nuptime_in_seconds:', 1, true))))
   local longest, lapses = 0, 0
   if stored[#stored] then longest, lapses = read('<dd', stored[#stored]) end
   if maxTTL >= longest or lapses < now then longest, set, sets = maxTTL, {args[#stored], pack('<dd', maxTTL, now + maxTTL)}, 2 end
