@@ -18,4 +18,5 @@ func haRows(ctx context.Context, sc *scope) ([]row, error) {
 var haParts = []func(context.Context, *scope) ([]row, error){
 	clusterRows,
 	redlockRows,
+	mongoFailoverRows,
 }

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	startTimeout = 2 * time.Minute
+	startTimeout = 5 * time.Minute
 	bindAttempts = 5
 	pollInterval = 10 * time.Millisecond
 )
