@@ -103,16 +103,21 @@ func (s *Store) Traits() store.Traits {
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	if len(s.hashes) > 1 || len(changes) > maxKeys {
-		return s.applyInParts(ctx, changes), nil
+	if len(s.hashes) == 1 && len(changes) <= maxKeys {
+		req, _ := requests.Get().(*request)
+		defer requests.Put(req)
+		if results, err := resultsOf(s.conn.Run(ctx, stepScript, s.hashes[0], req.encode(changes, &s.channels)...), changes); !full(err) {
+			return results, err
+		}
 	}
-	req, _ := requests.Get().(*request)
-	defer requests.Put(req)
-	return resultsOf(s.conn.Run(ctx, stepScript, s.hashes[0], req.encode(changes, &s.channels)...), changes)
+	results := make([]store.Result, len(changes))
+	s.applyParts(ctx, split(s, changes, func(c *store.Change) string { return c.Key }), results)
+	s.rescue(ctx, changes, results)
+	return results, nil
 }
 
-func (s *Store) applyInParts(ctx context.Context, changes []store.Change) []store.Result {
-	parts := split(s, changes, func(c *store.Change) string { return c.Key })
+// applyParts runs a script for each part, and puts its results at the part's positions in all.
+func (s *Store) applyParts(ctx context.Context, parts []part[store.Change], all []store.Result) {
 	calls := make([]*redisroute.Call, len(parts))
 	for i, p := range parts {
 		req, _ := requests.Get().(*request)
@@ -120,7 +125,6 @@ func (s *Store) applyInParts(ctx context.Context, changes []store.Change) []stor
 		calls[i] = &redisroute.Call{Script: stepScript, Keys: p.hash, Args: req.encode(p.items, &s.channels)}
 	}
 	s.conn.Do(ctx, calls...)
-	all := make([]store.Result, len(changes))
 	for i, p := range parts {
 		results, err := resultsOf(calls[i].Reply, p.items)
 		for j, at := range p.positions {
@@ -129,7 +133,6 @@ func (s *Store) applyInParts(ctx context.Context, changes []store.Change) []stor
 			}
 		}
 	}
-	return all
 }
 
 func resultsOf(step *redis.Cmd, changes []store.Change) ([]store.Result, error) {

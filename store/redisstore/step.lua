@@ -202,7 +202,6 @@ for i = 1, count do
 end
 
 set[sets + 1], set[sets + 2], sets = args[count + 1], pack('<d', highest), sets + 2
-if idles > 0 then call('HDEL', hash, unpack(idle, 1, idles)) end
 local written = redis.pcall('HSET', hash, unpack(set, 1, sets))
 if type(written) == 'table' then
   -- A full Redis lets a script write once it has deleted. Leases and the results of work
@@ -211,6 +210,7 @@ if type(written) == 'table' then
   call('HDEL', hash, '')
   call('HSET', hash, unpack(set, 1, sets))
 end
+if idles > 0 then call('HDEL', hash, unpack(idle, 1, idles)) end -- only now, or it would let a new value through
 for i = 1, wakes and #wakes or 0 do
   redis.pcall('PUBLISH', wakes[i][1], wakes[i][2]) -- only a hint, so a missing permission is no error
 end

@@ -22,5 +22,8 @@ local found, dead = page[2], 0
 for i = 1, #found, 2 do
   if not alive(found[i + 1]) then dead = dead + redis.call('HDEL', KEYS[1], found[i]) end
 end
-if page[1] ~= cursor then redis.call('HSET', KEYS[1], ARGV[1], page[1]) end
+if page[1] ~= cursor then
+  redis.call('HDEL', KEYS[1], ARGV[1]) -- after which even a full server lets the script write
+  redis.call('HSET', KEYS[1], ARGV[1], page[1])
+end
 return (page[1] ~= '0' and dead * 20 >= #found) and 1 or 0
