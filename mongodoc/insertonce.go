@@ -1,6 +1,7 @@
 package mongodoc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,8 @@ func (c *Collection) Unique(ctx context.Context, fields ...string) (*Unique, err
 		case spec.Hidden:
 			why = fmt.Sprintf("%q is hidden", spec.Name)
 		default:
-			u.name, u.collation = spec.Name, spec.Collation
+			// Without one of its own, a query would go by the collection's collation.
+			u.name, u.collation = spec.Name, cmp.Or(spec.Collation, &options.Collation{Locale: "simple"})
 			return u, nil
 		}
 	}

@@ -171,3 +171,19 @@ func TestInsertOnceKnowsItsOwnInsertAfterALostReply(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, inserted)
 }
+
+func TestInsertOnceComparesByTheIndexAndNotByTheCollection(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t)
+	require.NoError(t, c.coll.Drop(t.Context()))
+	caseless := options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 2})
+	require.NoError(t, c.coll.Database().CreateCollection(t.Context(), c.coll.Name(), caseless))
+	addIndex(t, c, options.Index().SetUnique(true).SetCollation(&options.Collation{Locale: "simple"}), "org")
+	u, err := c.Unique(t.Context(), "org")
+	require.NoError(t, err)
+	for _, org := range []string{"acme", "ACME"} {
+		stored, _, err := InsertOnce(t.Context(), u, employee{Org: org})
+		require.NoError(t, err)
+		require.Equal(t, org, stored.Org)
+	}
+}
