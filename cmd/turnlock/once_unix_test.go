@@ -65,6 +65,10 @@ func TestOnceRunsAFailedCommandAgain(t *testing.T) {
 	h.prints("fifth\n", `turnlock once k -- echo fifth`)
 }
 
+func TestOnceShowsAKeyAsPlainText(t *testing.T) {
+	newHost(t).prints(`{"key":"\u009b2J\u202e","state":"free"}`+"\n", `turnlock once --inspect --json "$1"`, "\u009b2J\u202e")
+}
+
 func TestOnceWhileRunning(t *testing.T) {
 	h := newHost(t)
 	first := h.begin("k")

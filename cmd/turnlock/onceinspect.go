@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,7 +60,7 @@ func inspect(ctx context.Context, client *turnlock.Client, scope, key string, as
 	}
 	switch {
 	case asJSON:
-		return json.NewEncoder(os.Stdout).Encode(inspectedKey{key, s.State, s.Attempt, s.Owner, s.Started, s.TimeLeft.Seconds()})
+		_, err = fmt.Println(jsonText(inspectedKey{key, s.State, s.Attempt, s.Owner, s.Started, s.TimeLeft.Seconds()}, ""))
 	case s.State == stateFree:
 		_, err = fmt.Println(s.State)
 	default:
