@@ -7,6 +7,7 @@ import (
 
 	"github.com/turnlock/turnlock/internal/combine"
 	"github.com/turnlock/turnlock/internal/esrest"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // MaxVersion is the highest version of an event that the servers can keep.
@@ -61,6 +62,8 @@ func applyOne[T any](ctx context.Context, x *Index, given Event[T], opts []Optio
 	if e.Err != nil {
 		return false, x.named(given.ID, e.Err)
 	}
+	ctx, report := x.watch.Start(ctx, observe.Document, "event", given.ID)
+	defer report.End()
 	err = x.events.Do(ctx, keyOf(e.ref), e, func(ctx context.Context, b *combine.Batch[*event]) error {
 		if !b.Send() {
 			return combine.ErrAgain
@@ -69,15 +72,18 @@ func applyOne[T any](ctx context.Context, x *Index, given Event[T], opts []Optio
 		return nil
 	})
 	if err != nil {
-		return false, x.named(given.ID, err)
+		return false, report.Result(x.named(given.ID, err))
 	}
-	return e.Applied, x.named(given.ID, e.Err)
+	return e.Applied, report.Answer(!e.Applied && e.Err == nil, x.named(given.ID, e.Err))
 }
 
 // Apply is [PutIfNewer] and [Index.DeleteIfNewer] for any number of events, in a few bulk
 // requests. It returns an outcome for each, as if they had been applied one by one in the
 // given order. One that fails doesn't stop the others. The error is nil only if none failed.
 func Apply[T any](ctx context.Context, x *Index, events []Event[T]) ([]Outcome, error) {
+	ctx, report := x.watch.Start(ctx, observe.Document, "events", "")
+	defer report.End()
+	report.Number("turnlock.events", int64(len(events)))
 	outcomes := make([]Outcome, 0, len(events))
 	var failures int
 	var first error
@@ -97,7 +103,7 @@ func Apply[T any](ctx context.Context, x *Index, events []Event[T]) ([]Outcome, 
 			outcomes = append(outcomes, e.Outcome)
 		}
 	}
-	if first != nil {
+	if report.Result(first) != nil {
 		return outcomes, fmt.Errorf("%d of %d events failed, the first with: %w", failures, len(events), first)
 	}
 	return outcomes, nil

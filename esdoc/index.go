@@ -15,6 +15,8 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
 	"github.com/turnlock/turnlock/internal/esrest"
+	"github.com/turnlock/turnlock/internal/observe"
+	"github.com/turnlock/turnlock/internal/outcome"
 	"github.com/turnlock/turnlock/internal/storeurl"
 )
 
@@ -32,6 +34,8 @@ type Config struct {
 	// Timeout bounds each request, with its retries while the cluster is busy or away, so
 	// that one lost reply doesn't hold up a document for ever. Zero means [DefaultTimeout].
 	Timeout time.Duration
+	// Telemetry gets the metrics and spans of this index. Nil means none.
+	Telemetry *turnlock.Telemetry
 }
 
 // Index makes safe updates to the documents of one index. It is safe for concurrent use,
@@ -40,6 +44,7 @@ type Index struct {
 	client      esrest.Client
 	name, field string
 	timeout     time.Duration
+	watch       *observe.Scope
 	updater     combine.Updater[*state]
 	events      combine.Queue[*event]
 	reads       sharer[esrest.Ref, fetched]
@@ -67,6 +72,7 @@ func New(perform func(*http.Request) (*http.Response, error), index string, cfg 
 	if err != nil {
 		return nil, fmt.Errorf("esdoc: %w", err)
 	}
+	x.watch = observe.NewScope(cfg.Telemetry, observe.Labels{System: "elasticsearch", Collection: index}, outcome.By())
 	return x, nil
 }
 

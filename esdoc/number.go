@@ -31,15 +31,15 @@ func Ceiling(n int64) Option { return func(r *request) { r.ceiling, r.given = n,
 // is left. If that would be below the [Floor], it fails with a [*BoundError]. A missing field
 // counts as zero, and a missing document is [turnlock.ErrNotFound].
 func (x *Index) Take(ctx context.Context, id, field string, amount int64, opts ...Option) (int64, error) {
-	return x.count(ctx, id, field, withFloor, opts, func(r *request) (bounds.Step, error) { return bounds.Take(amount, r.floor) })
+	return x.count(ctx, "take", id, field, withFloor, opts, func(r *request) (bounds.Step, error) { return bounds.Take(amount, r.floor) })
 }
 
 // Add is like [Index.Take], upwards and as far as the [Ceiling].
 func (x *Index) Add(ctx context.Context, id, field string, amount int64, opts ...Option) (int64, error) {
-	return x.count(ctx, id, field, withCeiling, opts, func(r *request) (bounds.Step, error) { return bounds.Add(amount, r.ceiling) })
+	return x.count(ctx, "add", id, field, withCeiling, opts, func(r *request) (bounds.Step, error) { return bounds.Add(amount, r.ceiling) })
 }
 
-func (x *Index) count(ctx context.Context, id, field string, limit options, opts []Option, stepOf func(*request) (bounds.Step, error)) (int64, error) {
+func (x *Index) count(ctx context.Context, operation, id, field string, limit options, opts []Option, stepOf func(*request) (bounds.Step, error)) (int64, error) {
 	r, err := newRequest(id, withFence|limit, opts)
 	if err != nil {
 		return 0, x.named(id, err)
@@ -53,7 +53,7 @@ func (x *Index) count(ctx context.Context, id, field string, limit options, opts
 		return 0, x.named(id, err)
 	}
 	var result int64
-	_, _, err = x.change(ctx, r, func(s *state) (*state, error) {
+	_, _, err = x.change(ctx, operation, r, func(s *state) (*state, error) {
 		if !s.exists() {
 			return nil, x.named(id, turnlock.ErrNotFound)
 		}

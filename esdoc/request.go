@@ -10,6 +10,7 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/internal/fencing"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // MaxID is the longest id that the servers take, in bytes.
@@ -85,7 +86,10 @@ func keyOf(ref esrest.Ref) string { return strconv.Itoa(len(ref.ID)) + ":" + ref
 type edit func(s *state) (*state, error)
 
 // change commits an edit, and returns the state after it and that state's revision.
-func (x *Index) change(ctx context.Context, r *request, e edit) (*state, Revision, error) {
+// operation names the call for telemetry.
+func (x *Index) change(ctx context.Context, operation string, r *request, e edit) (*state, Revision, error) {
+	ctx, report := x.watch.Start(ctx, observe.Document, operation, r.ID)
+	defer report.End()
 	key := keyOf(r.Ref)
 	if r.lease != nil {
 		key = "fenced " + strconv.FormatInt(r.lease.Token(), 10) + " " + key
@@ -106,10 +110,12 @@ func (x *Index) change(ctx context.Context, r *request, e edit) (*state, Revisio
 	})
 	switch {
 	case err != nil:
-		return nil, "", x.named(r.ID, err)
+		return nil, "", report.Result(x.named(r.ID, err))
 	case refusal != nil:
-		return nil, "", refusal
-	case !out.Last:
+		return nil, "", report.Refusal(refusal)
+	}
+	report.Set(observe.OK)
+	if !out.Last {
 		return out.State, superseded, nil
 	}
 	return out.State, out.State.revisionAt(out.State.read.latest), nil

@@ -104,6 +104,7 @@ func (x *Index) round(ctx context.Context, open []*history) (progress bool) {
 		return !needed
 	})
 	for i, s := range x.send(ctx, x.name, "", actions...) {
+		x.wroteEvents(ctx, writing[i], s)
 		progress = writing[i].hear(s) || progress
 	}
 	return progress

@@ -18,7 +18,7 @@ func Get[T any](ctx context.Context, x *Index, id string, opts ...Option) (value
 	}
 	var s *state
 	if r.lease != nil {
-		if s, at, err = x.change(ctx, r, func(s *state) (*state, error) { return s, nil }); err != nil {
+		if s, at, err = x.change(ctx, "get", r, func(s *state) (*state, error) { return s, nil }); err != nil {
 			return value, "", err
 		}
 	} else {
@@ -43,7 +43,7 @@ func Create[T any](ctx context.Context, x *Index, id string, value T, opts ...Op
 	if err != nil {
 		return "", x.named(id, err)
 	}
-	_, at, err := x.change(ctx, r, func(s *state) (*state, error) {
+	_, at, err := x.change(ctx, "create", r, func(s *state) (*state, error) {
 		if s.exists() {
 			return nil, x.named(id, &ConflictError{})
 		}
@@ -68,7 +68,7 @@ func Update[T any](ctx context.Context, x *Index, id string, fn func(*T) error, 
 	if err != nil {
 		return none, "", x.named(id, err)
 	}
-	_, at, err := x.change(ctx, r, func(s *state) (*state, error) {
+	_, at, err := x.change(ctx, "update", r, func(s *state) (*state, error) {
 		value, before, err := view[T](x, s)
 		if err != nil {
 			return nil, x.named(id, err)
@@ -90,7 +90,7 @@ func Update[T any](ctx context.Context, x *Index, id string, fn func(*T) error, 
 // one. Otherwise it fails with a [*ConflictError], or with [turnlock.ErrNotFound]: it never
 // creates a document. Stored fields that T doesn't have are kept.
 func Replace[T any](ctx context.Context, x *Index, id string, at Revision, value T, opts ...Option) (Revision, error) {
-	return x.changeAt(ctx, id, at, opts, func(s *state) (*state, error) {
+	return x.changeAt(ctx, "replace", id, at, opts, func(s *state) (*state, error) {
 		_, before, err := view[T](x, s)
 		if err != nil {
 			return nil, err
@@ -106,11 +106,11 @@ func Replace[T any](ctx context.Context, x *Index, id string, at Revision, value
 // Delete removes a document if it is still at the given revision. It fails as [Replace] does.
 // For a document that events keep up to date, use [Index.DeleteIfNewer].
 func (x *Index) Delete(ctx context.Context, id string, at Revision, opts ...Option) error {
-	_, err := x.changeAt(ctx, id, at, opts, func(s *state) (*state, error) { return s.with(nil), nil })
+	_, err := x.changeAt(ctx, "delete", id, at, opts, func(s *state) (*state, error) { return s.with(nil), nil })
 	return err
 }
 
-func (x *Index) changeAt(ctx context.Context, id string, at Revision, opts []Option, e edit) (Revision, error) {
+func (x *Index) changeAt(ctx context.Context, operation, id string, at Revision, opts []Option, e edit) (Revision, error) {
 	r, err := newRequest(id, withFence, opts)
 	if err == nil {
 		at, err = at.parse()
@@ -118,7 +118,7 @@ func (x *Index) changeAt(ctx context.Context, id string, at Revision, opts []Opt
 	if err != nil {
 		return "", x.named(id, err)
 	}
-	_, now, err := x.change(ctx, r, func(s *state) (*state, error) {
+	_, now, err := x.change(ctx, operation, r, func(s *state) (*state, error) {
 		if err := s.requireAt(at); err != nil {
 			return nil, x.named(id, err)
 		}

@@ -69,6 +69,10 @@ func DoOrRecover[T any](
 	if c.Request, err = NewRequest[T](scope, key, c.payload); err != nil {
 		return Result[T]{}, err
 	}
+	return c.watched(ctx, client, fn, recovery)
+}
+
+func (c *call[T]) do(ctx context.Context, client *turnlock.Client, fn Func[T], recovery RecoverFunc[T]) (Result[T], error) {
 	c.record.owner = client.Owner()
 	mark := turnlock.Mark{Data: c.record.encode(kindStarted, nil), Tag: tagSize, Retain: c.retain}
 	claim, value, err := client.Claim(ctx, c.name, mark, c.lease...)

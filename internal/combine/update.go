@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // resends is how often a write without an answer is sent again.
@@ -38,6 +39,9 @@ type Document[S any] interface {
 	// other error if it can't tell. See [Trace].
 	Trace(ctx context.Context, read S, id WriteID) error
 }
+
+// Watched is a [Document] whose writes and retries are reported, if its scope is not nil.
+type Watched interface{ Watch() *observe.Scope }
 
 // A Change returns the state that follows s, or s and false. It runs on its caller's
 // goroutine, once for each attempt, and must not modify s.
@@ -83,6 +87,13 @@ func (u *update[S]) result(err error) (Outcome[S], error) {
 
 func attemptOn[S any](doc Document[S]) Attempt[*update[S]] {
 	return func(ctx context.Context, b *Batch[*update[S]]) error {
+		var watch *observe.Scope
+		if watched, ok := doc.(Watched); ok {
+			watch = watched.Watch()
+		}
+		if b.Retries > 0 {
+			watch.Measure(ctx, observe.DocumentRetries, 1, "update", "")
+		}
 		read, err := doc.Read(ctx)
 		if err != nil {
 			return err
@@ -110,6 +121,7 @@ func attemptOn[S any](doc Document[S]) Attempt[*update[S]] {
 			return ErrAgain
 		} else {
 			err = commit(ctx, doc, read, state)
+			watch.Wrote(ctx, "update", len(b.Calls), err)
 		}
 		switch {
 		case errors.Is(err, turnlock.ErrUnknownOutcome):

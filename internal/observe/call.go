@@ -72,13 +72,22 @@ func (c *Call) Result(err error) error {
 	return err
 }
 
-// Answer is [Call.Result] for a call that may have been a repeat of an earlier one.
+// Refusal is [Call.Result] for an error with which a guard or a callback turned the call down.
+// One that has no name is then no fault.
+func (c *Call) Refusal(err error) error {
+	if c.Result(err) != nil && c != nil && c.outcome == Failed {
+		c.outcome = Declined
+	}
+	return err
+}
+
+// Answer is [Call.Refusal] for a call that may have been a repeat of an earlier one.
 func (c *Call) Answer(replayed bool, err error) error {
 	if replayed {
 		c.Set(Replayed)
 		return err
 	}
-	return c.Result(err)
+	return c.Refusal(err)
 }
 
 // End reports the call.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/once"
 )
 
@@ -47,7 +48,8 @@ type Options struct {
 	Payload func(r *http.Request, body []byte) []byte
 	// Rerun runs the handler again after a crash or a panic. See [once.Rerun] and [Attempt].
 	Rerun bool
-	// Logger gets the store's errors, which clients don't see. Nil means [slog.Default].
+	// Logger gets the store's errors, which clients don't see. Nil means the logger of the
+	// client's telemetry, or else [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -82,14 +84,16 @@ func New(client *turnlock.Client, caller func(*http.Request) string, opts Option
 		waiting = append(waiting, once.Rerun())
 	}
 	trying := slices.Concat(waiting, []once.Option{once.NoWait()})
+	watch := observe.NewScope(client.Telemetry(), observe.Labels{Namespace: client.Namespace()}, nil)
 	return func(next http.Handler) http.Handler {
-		return &guard{opts, client, caller, next, slices.Clip(waiting), slices.Clip(trying)}
+		return &guard{opts, client, watch, caller, next, slices.Clip(waiting), slices.Clip(trying)}
 	}, nil
 }
 
 type guard struct {
 	Options
 	client          *turnlock.Client
+	watch           *observe.Scope
 	caller          func(*http.Request) string
 	next            http.Handler
 	waiting, trying []once.Option
@@ -138,13 +142,23 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	req, refusal := g.read(w, r)
 	switch {
 	case refusal != nil:
-		refusal.write(w)
+		g.refuse(w, r, refusal)
 	case req.key == "":
+		g.count(r, "unkeyed")
 		req.serve(r.Context(), g.next, w, r)
 	default:
 		x := &exchange{guard: g, w: w, r: r, request: req}
 		x.answer(x.do())
 	}
+}
+
+func (g *guard) count(r *http.Request, o observe.Outcome) {
+	g.watch.Measure(r.Context(), observe.HTTPRequests, 1, "", o)
+}
+
+func (g *guard) refuse(w http.ResponseWriter, r *http.Request, p *problem) {
+	g.count(r, observe.Outcome(p.code))
+	p.write(w)
 }
 
 // do tries before it waits, so that Wait can't run out on a request that has no duplicate.
@@ -178,6 +192,7 @@ func (x *exchange) answer(result once.Result[[]byte], err error) {
 	case x.recorder != nil:
 		// Whatever the store says, the handler's own response is the best one.
 		x.recorder.send()
+		x.count(x.r, observe.OK)
 		if errors.Is(err, once.ErrUnknownOutcome) {
 			x.log("the response may not be stored", err)
 		}
@@ -190,7 +205,7 @@ func (x *exchange) answer(result once.Result[[]byte], err error) {
 		if p.status >= http.StatusInternalServerError && x.r.Context().Err() == nil {
 			x.log("the request was not run", err)
 		}
-		p.write(x.w)
+		x.refuse(x.w, x.r, p)
 	}
 }
 
@@ -199,17 +214,18 @@ func (x *exchange) replay(data []byte) {
 	switch {
 	case err != nil:
 		x.log("the stored response can't be read", err)
-		unreadable.write(x.w)
+		x.refuse(x.w, x.r, unreadable)
 	case response.tooLarge:
 		x.w.Header().Set(ReplayedHeader, "true")
-		notStored(response.status).write(x.w)
+		x.refuse(x.w, x.r, notStored(response.status))
 	default:
+		x.count(x.r, observe.Replayed)
 		response.header[ReplayedHeader] = []string{"true"}
 		response.write(x.w)
 	}
 }
 
 func (x *exchange) log(message string, err error) {
-	cmp.Or(x.Logger, slog.Default()).ErrorContext(x.r.Context(), "oncehttp: "+message,
+	cmp.Or(x.Logger, x.watch.Logger(), slog.Default()).ErrorContext(x.r.Context(), "oncehttp: "+message,
 		"scope", x.request.scope, "key", x.request.key, "error", err)
 }
