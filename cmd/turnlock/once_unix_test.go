@@ -176,6 +176,8 @@ func TestOnceRefusals(t *testing.T) {
 		`" " -- true`:                       "the key is empty",
 		`--every 0 k -- true`:               "--every must be",
 		`--every 1d --retain 1h k -- true`:  "twice in a period",
+		`--every 1M k -- true`:              "minutes or months",
+		`--retain "6 M" k -- true`:          "minutes or months",
 		`--inspect k -- true`:               "no command",
 		`--forget --rerun k`:                "contradict",
 		`$(printf %01100d 0) -- echo never`: "the limit is 1024",

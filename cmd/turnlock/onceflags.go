@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,17 @@ type onceFlags struct {
 	every, retain                duration
 	payload                      string
 	rerun, inspect, forget, json bool
+}
+
+// longDuration is a duration that may well be months long. Other tools write those as
+// "6M", and taking that for minutes would run a command again.
+type longDuration struct{ *duration }
+
+func (d longDuration) Set(text string) error {
+	if strings.Trim(text, "0123456789. \t") == "M" {
+		return errors.New("that could be minutes or months: write minutes as 30m, and months as days, such as 30d")
+	}
+	return d.duration.Set(text)
 }
 
 func (a *app) onceCommand() *cobra.Command {
@@ -64,8 +76,8 @@ Durations are seconds, or have units: 30, 0.5, 90s, 1h30m, 2d.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Var(&f.every, "every", "run once in each period of this length, by the store's clock")
-	flags.Var(&f.retain, "retain", "remember the key this long (default 24h, or the period)")
+	flags.Var(longDuration{&f.every}, "every", "run once in each period of this length, by the store's clock")
+	flags.Var(longDuration{&f.retain}, "retain", "remember the key this long (default 24h, or the period)")
 	flags.StringVar(&f.payload, "payload", "", "refuse a duplicate whose `TEXT` differs")
 	flags.BoolVar(&f.rerun, "rerun", false, "run the command although the key is abandoned")
 	flags.BoolVar(&f.inspect, "inspect", false, "show the key's state, and run nothing")
