@@ -360,6 +360,16 @@ func TestResultTypes(t *testing.T) {
 	_, err = roundTrip(t, make(chan int))
 	require.ErrorIs(t, err, turnlock.ErrInvalid)
 
+	type order struct{ ID int64 }
+	_, err = roundTrip(t, struct {
+		base
+		order
+	}{base{1}, order{2}})
+	require.ErrorContains(t, err, `have the name "ID"`)
+	_, err = roundTrip(t, map[bool]int{})
+	require.ErrorContains(t, err, "keys of type bool")
+	survives(t, map[uuid.UUID]map[int]string{uuid.Max: {1: "a"}})
+
 	_, err = roundTrip(t, math.NaN())
 	require.ErrorIs(t, err, once.ErrNoResult)
 	require.ErrorContains(t, err, "NaN")

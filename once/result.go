@@ -2,11 +2,13 @@ package once
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -62,9 +64,13 @@ func checkStorable[T any]() error {
 
 var decoders = []reflect.Type{reflect.TypeFor[json.Unmarshaler](), reflect.TypeFor[encoding.TextUnmarshaler]()}
 
+func decodesItself(t reflect.Type) bool {
+	return slices.ContainsFunc(decoders, reflect.PointerTo(t).Implements)
+}
+
 // findFlaw says what in t doesn't survive JSON, or returns "".
 func findFlaw(t reflect.Type, seen map[reflect.Type]bool) string {
-	if seen[t] || slices.ContainsFunc(decoders, reflect.PointerTo(t).Implements) {
+	if seen[t] || decodesItself(t) {
 		return ""
 	}
 	seen[t] = true
@@ -75,7 +81,12 @@ func findFlaw(t reflect.Type, seen map[reflect.Type]bool) string {
 		if t.NumMethod() > 0 {
 			return fmt.Sprintf("%v is an interface", t)
 		}
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+	case reflect.Map:
+		if key := reflect.Zero(t.Key()); !key.CanInt() && !key.CanUint() && key.Kind() != reflect.String && !decodesItself(t.Key()) {
+			return fmt.Sprintf("JSON has no map with keys of type %v", t.Key())
+		}
+		return findFlaw(t.Elem(), seen)
+	case reflect.Pointer, reflect.Slice, reflect.Array:
 		return findFlaw(t.Elem(), seen)
 	case reflect.Struct:
 		for f := range t.Fields() {
@@ -89,7 +100,38 @@ func findFlaw(t reflect.Type, seen map[reflect.Type]bool) string {
 				return flaw
 			}
 		}
+		if name := repeatedName(t, map[string]bool{}); name != "" {
+			return fmt.Sprintf("two fields of %v have the name %q", t, name)
+		}
 	default:
+	}
+	return ""
+}
+
+// repeatedName returns a JSON name that two fields of a struct share, counting those of
+// embedded structs, or "". JSON keeps one of them at most.
+func repeatedName(t reflect.Type, names map[string]bool) string {
+	for f := range t.Fields() {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		inner := f.Type
+		if inner.Kind() == reflect.Pointer {
+			inner = inner.Elem()
+		}
+		flattened := f.Anonymous && name == "" && inner.Kind() == reflect.Struct
+		if f.Tag.Get("json") == "-" || !f.IsExported() && !flattened {
+			continue
+		}
+		if name = cmp.Or(name, f.Name); flattened {
+			name = "embedded " + inner.String() // which also ends a cycle
+		}
+		if names[name] {
+			return name
+		}
+		if names[name] = true; flattened {
+			if name := repeatedName(inner, names); name != "" {
+				return name
+			}
+		}
 	}
 	return ""
 }
