@@ -152,7 +152,8 @@ func (c *Claim) Finish(ctx context.Context, data []byte, retain time.Duration) e
 	return c.grip.await(ctx, c.ask)
 }
 
-// Discard removes the value, if this claim wrote it, and ends the claim.
+// Discard removes the value, if this claim wrote it, and ends the claim. Like [Claim.Finish]
+// it keeps trying for as long as the lease may last, and after that in the background.
 func (c *Claim) Discard(ctx context.Context) error { return c.unlock(ctx, true) }
 
 // Value returns the value of name, or [ErrNotFound].

@@ -147,7 +147,7 @@ func (c *call[T]) run(fn Func[T], clean bool) (Result[T], error) {
 		return Result[T]{}, named(c.name, fmt.Errorf("%w: %w", ErrUnknownOutcome, errors.Join(err, lost)))
 	}
 	if clean && !errors.Is(err, ErrUnknownOutcome) {
-		_ = c.claim.Discard(context.Background()) // retried for as long as the lease may last
+		_ = c.claim.Discard(context.Background()) // the client goes on trying
 		c.claim = nil
 	}
 	return Result[T]{}, err

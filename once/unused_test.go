@@ -86,6 +86,22 @@ func TestLongOutageAsAWaiterTakesItsTurnLeavesTheKeyFree(t *testing.T) {
 	})
 }
 
+// A command exits as soon as its call has returned, so nothing can be left to the background.
+func TestFailureFreesTheKeyThroughAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memstore.New()
+		link := &outage{Store: s, startsWith: func(store.Change) bool { return false }}
+		client := clientOn(t, link)
+		_, err := once.Do(t.Context(), client, "s", "k", func(context.Context, once.Attempt) (int, error) {
+			link.end.Store(new(time.Now().Add(20 * time.Second)))
+			return 0, errDeclined
+		})
+		require.Same(t, errDeclined, err)
+		require.NoError(t, client.Close())
+		requireFree(t, s)
+	})
+}
+
 func TestLateCopyOfAClaimFreesOnlyAKeyUnderWhichNothingHappened(t *testing.T) {
 	for name, failure := range map[string]error{"failed": errDeclined, "abandoned": once.ErrUnknownOutcome} {
 		t.Run(name, func(t *testing.T) {

@@ -95,9 +95,11 @@ func (k *Key) pruneDisowned(now Time) (wake Time) {
 	wake = Never
 	k.env.disowned -= len(k.disowned)
 	k.disowned = slices.DeleteFunc(k.disowned, func(d disowned) bool {
-		end := d.markEnd
-		if k.failures == 0 {
-			end = d.lateEnd
+		end := d.lateEnd
+		if k.failures > 0 {
+			end = d.markEnd
+		} else if k.snap.Finished() {
+			return true // the store now turns its join away
 		}
 		if now < end {
 			wake = min(wake, end)

@@ -155,8 +155,8 @@ func (k *Key) Failed(err error, now Time) {
 				return o, true
 			}
 			a.failures = min(a.failures+1, attempts)
-			// A value is worth trying for as long as its entry may last.
-			return Outcome{Reason: Unavailable, Err: err}, refused || a.put == nil && a.failures == attempts
+			// Writing or removing a value is worth trying for as long as its entry may last.
+			return Outcome{Reason: Unavailable, Err: err}, refused || a.put == nil && !e.forget && a.failures == attempts
 		})
 		return refused && !e.wanted()
 	})

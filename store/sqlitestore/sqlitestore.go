@@ -80,7 +80,7 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 // holder doesn't, and tokens go on from the clock.
 func writesValue(changes []store.Change) bool {
 	for _, c := range changes {
-		if c.Put != nil {
+		if c.Put != nil || len(c.Forget) > 0 {
 			return true
 		}
 		for _, j := range c.Joins {
