@@ -80,6 +80,7 @@ func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 // Watch implements [store.Watcher]. It listens to every node, and is ready with the first.
 // It returns only when ctx ends: it reconnects by itself, and waiters also ask on a timer.
 func (s *Store) Watch(ctx context.Context, client string, ready func(), notify func(string, store.Snapshot)) error {
+	ready = sync.OnceFunc(ready)
 	var watching sync.WaitGroup
 	for _, n := range s.nodes {
 		watching.Go(func() {
