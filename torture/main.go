@@ -97,7 +97,11 @@ func run(ctx context.Context, s settings) error {
 	for i, topology := range s.topologies {
 		trials.Go(func() error {
 			verdicts[i] = try(ctx, s, topology)
-			fmt.Printf("%s ended after %s with %d failures\n", topology.name, time.Since(start).Round(time.Second), len(verdicts[i].failures()))
+			outcome := "ok"
+			if failures := verdicts[i].failures(); len(failures) > 0 {
+				outcome, _, _ = strings.Cut("FAILED: "+failures[0], "\n")
+			}
+			fmt.Printf("%s ended after %s: %s\n", topology.name, time.Since(start).Round(time.Second), outcome)
 			return nil
 		})
 	}
