@@ -8,8 +8,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -79,7 +77,7 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 		}
 		return memstore.New(), u.NoParams()
 	case "sqlite":
-		path, err := sqlitePath(u)
+		path, err := u.FilePath()
 		if err != nil {
 			return nil, err
 		}
@@ -99,17 +97,4 @@ func open(ctx context.Context, u *storeurl.URL) (store.Store, error) {
 	return nil, fmt.Errorf("%w: the store's URL must start with memory:, sqlite:, redis://, rediss://, redis+sentinel://, redis+cluster://, "+
 		"mongodb://, mongodb+srv://, "+
 		"redlock://, elasticsearch+https:// or opensearch+https://", turnlock.ErrInvalid)
-}
-
-// sqlitePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH. The path is literal.
-func sqlitePath(u *storeurl.URL) (string, error) {
-	path := strings.TrimPrefix(u.Rest, "//")
-	if rest, ok := strings.CutPrefix(path, "~/"); ok { // no shell expands it after a colon
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("%w: %w", turnlock.ErrInvalid, err)
-		}
-		path = filepath.Join(home, rest)
-	}
-	return path, u.NoParams()
 }

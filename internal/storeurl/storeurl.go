@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,6 +108,26 @@ func ParseServer(text string) (*URL, error) {
 	}
 	u.Rest = "//" + strings.TrimSpace(rest[:at]) + strings.Join(hosts, ",") + "/" + strings.TrimSpace(path)
 	return u, nil
+}
+
+// Hosts returns the servers that the result of [ParseServer] names, and the path after them.
+func (u *URL) Hosts() (hosts []string, path string) {
+	list, path, _ := strings.Cut(u.Rest[max(strings.LastIndexByte(u.Rest, '@')+1, len("//")):], "/")
+	return strings.Split(list, ","), path
+}
+
+// FilePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH, whose parameters must have
+// been taken. The path is literal.
+func (u *URL) FilePath() (string, error) {
+	path := strings.TrimPrefix(u.Rest, "//")
+	if rest, ok := strings.CutPrefix(path, "~/"); ok { // no shell expands it after a colon
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("%w: %w", store.ErrInvalid, err)
+		}
+		path = filepath.Join(home, rest)
+	}
+	return path, u.NoParams()
 }
 
 func invalid(format string, args ...any) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -70,7 +69,7 @@ var errNotCluster = fmt.Errorf("%w: the server is not a Cluster node; use redis:
 	"or redis.NewClient or redis.NewFailoverClient", store.ErrInvalid)
 
 func (s *Store) checkInfo(info redisroute.Info, opts Options) error {
-	switch policy, clustered := info["maxmemory_policy"], info["cluster_enabled"] == "1"; {
+	switch clustered := info["cluster_enabled"] == "1"; {
 	case info["sentinel_masters"] != "":
 		return fmt.Errorf("%w: the server is a Sentinel; use redis+sentinel:// or redis.NewFailoverClient", store.ErrInvalid)
 	case clustered && !s.conn.Clustered():
@@ -79,10 +78,8 @@ func (s *Store) checkInfo(info redisroute.Info, opts Options) error {
 		return errNotCluster
 	case info["role"] == "slave" && !clustered: // a Cluster's replica redirects
 		return fmt.Errorf("%w: the server is a replica; connect to its primary", store.ErrUnsafe)
-	case !opts.AssumeNoEviction && policy != "noeviction" && !strings.HasPrefix(policy, "volatile-"):
-		return fmt.Errorf("%w: with maxmemory-policy %q the server can evict a held lock; "+
-			"run CONFIG SET maxmemory-policy volatile-lru (or noeviction), and set that in its configuration too",
-			store.ErrUnsafe, policy)
+	case !opts.AssumeNoEviction:
+		return info.CheckEviction()
 	}
 	return nil
 }

@@ -122,31 +122,40 @@ func (s *Store) Close() (err error) {
 // Open connects to redlock://[USER:PASSWORD@]HOST[:PORT],HOST[:PORT],...[/DB], or to redlocks://
 // with TLS. The parameters prefix, max_ttl and assume_fsync set [Options]; the others are
 // those of a redis:// URL, and apply to every node. Closing the store closes the connections.
-func Open(ctx context.Context, url string) (s *Store, err error) {
-	urls, opts, err := parseURL(url)
+func Open(ctx context.Context, url string) (*Store, error) {
+	clients, opts, err := Connect(url)
 	if err != nil {
 		return nil, fmt.Errorf("redlock: %w", err)
 	}
-	var clients []*redis.Client
-	defer func() {
-		if err != nil {
-			for _, client := range clients {
-				_ = client.Close()
-			}
-		}
-	}()
+	s, err := New(ctx, clients, opts)
+	if err != nil {
+		closeAll(clients)
+		return nil, err
+	}
+	s.owned = true
+	return s, nil
+}
+
+// Connect returns the clients and the options that [Open] would pass to [New] for url. It
+// sends nothing yet. The caller must close the clients.
+func Connect(url string) (clients []*redis.Client, opts Options, err error) {
+	urls, opts, err := parseURL(url)
 	for _, url := range urls {
 		client, _, err := redisstore.Connect(url)
 		if err != nil {
-			return nil, fmt.Errorf("redlock: %w", err)
+			closeAll(clients)
+			return nil, opts, err
 		}
 		single, _ := client.(*redis.Client) // as the scheme says
 		clients = append(clients, single)
 	}
-	if s, err = New(ctx, clients, opts); err == nil {
-		s.owned = true
+	return clients, opts, err
+}
+
+func closeAll(clients []*redis.Client) {
+	for _, client := range clients {
+		_ = client.Close()
 	}
-	return s, err
 }
 
 // parseURL returns a redis:// or rediss:// URL for each node.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/turnlock/turnlock/internal/storeurl"
+	"github.com/turnlock/turnlock/internal/volume"
 	"github.com/turnlock/turnlock/store"
 )
 
@@ -37,10 +38,13 @@ func Open(ctx context.Context, path string) (*Store, error) {
 
 func open(ctx context.Context, path string) (*Store, error) {
 	path, err := filepath.Abs(path)
-	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o750)
-	}
 	if err != nil {
+		return nil, storeurl.Unreachable(err)
+	}
+	if err := checkVolume(path); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return nil, storeurl.Unreachable(err)
 	}
 	dsn := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}
@@ -85,11 +89,26 @@ func New(ctx context.Context, db *sql.DB) (*Store, error) {
 		return nil, fmt.Errorf("sqlitestore: %w: each connection to an in-memory database would have locks of its own; "+
 			"use a file, or memstore", store.ErrUnsafe)
 	}
+	if err := checkVolume(file); err != nil {
+		return nil, fmt.Errorf("sqlitestore: %w", err)
+	}
 	s, err := prepare(ctx, db, file)
 	if err != nil {
 		return nil, fmt.Errorf("sqlitestore: %w", err)
 	}
 	return s, nil
+}
+
+var volumeOf = volume.Of
+
+// checkVolume refuses a file that several hosts can open. They would share neither the
+// memory that indexes SQLite's log nor a clock.
+func checkVolume(path string) error {
+	if v := volumeOf(path); v.Kind == volume.Network {
+		return fmt.Errorf("%w: the file is on a network file system (%s), where SQLite can grant a lock twice; "+
+			"keep it on a local disk, and use Redis or MongoDB for locks across hosts", store.ErrUnsafe, v.Name)
+	}
+	return nil
 }
 
 func prepare(ctx context.Context, db *sql.DB, path string) (*Store, error) {

@@ -1,0 +1,5 @@
+//go:build !linux && !darwin && !windows
+
+package volume
+
+func at(string) (Volume, error) { return Volume{}, nil }
