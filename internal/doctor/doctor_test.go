@@ -2,6 +2,7 @@ package doctor_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -41,9 +42,15 @@ func TestAStoreThatIsDownIsNamedWithoutItsSecrets(t *testing.T) {
 	t.Parallel()
 	var down []any
 	for range 3 {
-		port, err := testserver.FreePort()
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
-		down = append(down, fmt.Sprint("127.0.0.1:", port))
+		defer listener.Close()
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				_ = conn.Close()
+			}
+		}()
+		down = append(down, listener.Addr())
 	}
 	for _, url := range []string{
 		"redis://app:hunter2@%[1]s", "redis+cluster://:hunter2@%[1]s", "redis+sentinel://:hunter2@%[1]s/main?sentinel_password=hunter2",

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/store/memstore"
@@ -31,6 +32,18 @@ func TestASlowAnswerIsNotTakenForAWrongClock(t *testing.T) {
 	require.Equal(t, OK, verdict(-time.Hour, -time.Minute))
 	require.Equal(t, Warning, verdict(0, -time.Minute))
 	require.Equal(t, Warning, verdict(0, time.Minute))
+}
+
+func TestASetThatNeedsEveryMemberWithDataIsAWarning(t *testing.T) {
+	for _, set := range []struct {
+		data, arbiters int
+		level          Level
+	}{{3, 0, OK}, {2, 0, Warning}, {2, 1, Warning}, {4, 1, OK}, {3, 2, Warning}} {
+		var r Report
+		judgeSet(t.Context(), &r, mongoHello{Hosts: make([]string, set.data), Arbiters: make([]string, set.arbiters)}, options.Client().SetDirect(true))
+		require.Equal(t, set.level, r.Findings[0].Level, "%+v", set)
+		require.Contains(t, r.Findings[1].Detail, "directConnection")
+	}
 }
 
 func TestVersionsCompareAsNumbers(t *testing.T) {

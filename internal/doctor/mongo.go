@@ -20,7 +20,7 @@ const permitMonitor = "run this once with a login that also has the role cluster
 
 var mongoKind = kind{
 	survey: surveyMongo, reach: reachServer + "; a replica set needs a primary, and its members' own names must resolve here",
-	permit: "check the user, the password and authSource, and give the user the role readWrite on the database",
+	permit: "check the user, the password and authSource, give the user the role readWrite on the database, and use a collection without a validator",
 	write:  "bring back a majority of the members that hold data, with journaling on",
 }
 

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +22,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/doctor"
+	"github.com/turnlock/turnlock/internal/doctor/doctortest"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/store"
 	"github.com/turnlock/turnlock/store/mongostore"
@@ -202,7 +205,16 @@ func TestOpensByURLWithTLSAndAPassword(t *testing.T) {
 		return root, app
 	}
 
-	t.Run("ReplicaSet", func(t *testing.T) { secure(t, start(t, testserver.LaunchMongoSet, opts).URL) })
+	t.Run("ReplicaSet", func(t *testing.T) {
+		set := start(t, testserver.LaunchMongoSet, opts)
+		root, app := secure(t, set.URL)
+		doctortest.Expect(t, root, doctor.OK, "ok write concern: .*w:majority", "ok replicas: .*3 members", "ok clocks: .*3 servers", "ok persistence: ")
+		primary, err := set.Primary(t.Context())
+		require.NoError(t, err)
+		secondary := set.Members[(slices.Index(set.Members, primary)+1)%3]
+		secondary.Kill()
+		doctortest.Expect(t, app, doctor.Warning, "warning servers: .*"+secondary.Addr, "unchecked persistence: ", "ok lock: ")
+	})
 	t.Run("Sharded", func(t *testing.T) {
 		cluster := start(t, testserver.LaunchMongoCluster, opts)
 		root, app := secure(t, cluster.URL)
@@ -210,5 +222,7 @@ func TestOpensByURLWithTLSAndAPassword(t *testing.T) {
 		require.NoError(t, cluster.Shard(t.Context(), "owned", bson.D{{Key: "owner", Value: 1}}))
 		_, err := mongostore.Open(t.Context(), app+"&collection=owned")
 		require.ErrorIs(t, err, store.ErrUnsafe, "the check must need no right to the catalogue")
+		doctortest.Expect(t, app+"&collection=owned", doctor.Unsafe, `unsafe set-up: .*\] shard it on`, "unchecked replicas: ")
+		doctortest.Expect(t, root, doctor.Warning, `warning replicas: .*\[shard. shard.\]`, "ok clocks: .*2 servers", "ok lock: ")
 	})
 }
