@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/mongodoc"
 )
 
@@ -45,10 +46,12 @@ func (t *term) apply(ctx context.Context, tasks []*task) []outcome {
 			// The document doesn't take even a position, and so no stale worker's write either.
 			return []outcome{first.ended(statusFailed, first.failure.Error())}
 		case refused:
-			t.failed(first, refusal.error)
+			t.failed(ctx, first, refusal.error)
 		case errors.Is(err, turnlock.ErrConflict):
+			t.watch.Count(ctx, observe.QueueRetries, "", err)
 			sleep(ctx, wait.NextBackOff()/10)
 		case err != nil:
+			t.watch.Count(ctx, observe.QueueRetries, "", err)
 			t.trouble(ctx, err)
 			sleep(ctx, wait.NextBackOff())
 		}
@@ -59,11 +62,14 @@ func (t *term) apply(ctx context.Context, tasks []*task) []outcome {
 // refusedWriteError is the server's objection to a document's new state, as by a validator.
 type refusedWriteError struct{ error }
 
-func (t *term) failed(task *task, err error) {
+func (t *term) failed(ctx context.Context, task *task, err error) {
 	task.retryAt = time.Now().Add(firstRetry << min(task.failures, 6))
 	task.failure = err
 	task.failures++
-	t.opts.Logger.Warn("serial: a task failed", "document", string(task.key), "attempt", task.failures, "of", t.opts.Attempts, "error", err)
+	if task.failures < t.opts.Attempts {
+		t.watch.Measure(ctx, observe.QueueRetries, 1, "", observe.Failed)
+	}
+	t.opts.Logger.WarnContext(ctx, "serial: a task failed", "document", string(task.key), "attempt", task.failures, "of", t.opts.Attempts, "error", err)
 }
 
 // attempt reads the document, runs tasks and writes once. With neither outcomes nor an error,
@@ -75,6 +81,17 @@ func (t *term) attempt(ctx context.Context, tasks []*task) ([]outcome, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	ctx, report := t.watch.Start(ctx, observe.Apply, "", string(tasks[0].key))
+	defer report.End()
+	outcomes, err := t.readAndWrite(ctx, tasks)
+	report.Number("turnlock.tasks", int64(len(outcomes)))
+	if report.Result(err) == nil && len(outcomes) == 0 {
+		report.Set(observe.Failed)
+	}
+	return outcomes, err
+}
+
+func (t *term) readAndWrite(ctx context.Context, tasks []*task) ([]outcome, error) {
 	draft, err := t.docs.Draft(ctx, tasks[0].key, t.name)
 	// A task that ends without a write leaves no position to stop a stale worker. But if the
 	// lease outlasted the read, no later worker had ended a task by then.
@@ -101,6 +118,7 @@ func (t *term) attempt(ctx context.Context, tasks []*task) ([]outcome, error) {
 	// Even if every task was a repeat: what the read showed may not be committed.
 	switch err = draft.Save(ctx, at.encode()); {
 	case err == nil:
+		t.watch.Measure(ctx, observe.QueueBatch, float64(len(outcomes)), "apply", "")
 		return outcomes, nil
 	case errors.Is(err, turnlock.ErrInvalid), errors.Is(err, turnlock.ErrRefused) && !unauthorized(err):
 		return nil, refusedWriteError{err}
@@ -160,7 +178,7 @@ func (t *term) handleTask(ctx context.Context, draft *mongodoc.Draft, task *task
 			return task.ended(statusRejected, rejection.Reason), true
 		}
 		if ctx.Err() == nil {
-			t.failed(task, err)
+			t.failed(ctx, task, err)
 		}
 	}
 	if task.failures < t.opts.Attempts {

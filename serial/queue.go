@@ -22,6 +22,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/mongodoc"
 	"github.com/turnlock/turnlock/store/redisstore"
@@ -81,6 +82,9 @@ type Options struct {
 	Backlog int
 	// Redis has the prefix of all keys, and the rules for eviction and for replicas.
 	Redis redisstore.Options
+	// Telemetry gets the metrics, spans and log records of the queue and of its workers. Nil
+	// means none.
+	Telemetry *turnlock.Telemetry
 }
 
 // Queue carries tasks of type T, whose results have type R. Both are encoded as BSON. It is
@@ -96,6 +100,7 @@ type queue struct {
 	docs   *mongodoc.Collection
 	name   string
 	opts   Options
+	watch  *observe.Scope
 	keys   keys
 	sender string // names this value to Redis and to workers
 	outbox outbox
@@ -144,11 +149,14 @@ func New[T, R any](ctx context.Context, client redis.UniversalClient, docs *mong
 		client: client, conn: conn, store: store, docs: docs, name: name, opts: opts, sender: rand.Text()[:20],
 		keys: keys(cmp.Or(opts.Redis.Prefix, "turnlock:") + "{serial:" + name + "}:"),
 	}
+	q.watch = observe.NewScope(opts.Telemetry, observe.Labels{Queue: name}, outcomeOf)
 	q.inbox.waiting, q.inbox.read = map[int64]chan<- outcome{}, "0"
 	if _, err := q.add(ctx, 1, nil); err != nil {
 		return nil, err
 	}
-	return &Queue[T, R]{q}, nil
+	typed := &Queue[T, R]{q}
+	typed.pollBacklog()
+	return typed, nil
 }
 
 // partitionOf must never change: it is a part of the format.
@@ -165,7 +173,9 @@ type Stats struct {
 }
 
 // Stats returns the queue's counts at one moment.
-func (q *Queue[T, R]) Stats(ctx context.Context) (Stats, error) {
+func (q *Queue[T, R]) Stats(ctx context.Context) (Stats, error) { return q.stats(ctx) }
+
+func (q *queue) stats(ctx context.Context) (Stats, error) {
 	counts, err := statsScript.Run(ctx, q.client, []string{q.keys.meta(), q.keys.dead()}).Int64Slice()
 	if err != nil {
 		return Stats{}, classify(err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 const (
@@ -26,11 +27,13 @@ const (
 // [turnlock.ErrUnknownOutcome]: ctx ended, or Redis was silent for 30 seconds, after the
 // task had left.
 func (q *Queue[T, R]) Submit(ctx context.Context, id any, task T) error {
+	ctx, report := q.startCall(ctx, "submit", id)
+	defer report.End()
 	s, err := q.encode(id, task, 0)
-	if err != nil {
-		return err
+	if err == nil {
+		err = q.submit(ctx, s)
 	}
-	return q.submit(ctx, s)
+	return report.Result(err)
 }
 
 // Do is [Queue.Submit], and then waits until the task has been applied and returns the
@@ -38,6 +41,13 @@ func (q *Queue[T, R]) Submit(ctx context.Context, id any, task T) error {
 // [turnlock.ErrNotFound] for a missing document; the task then changed nothing. If ctx ends
 // during the wait the task stays queued, and the error matches [turnlock.ErrUnknownOutcome].
 func (q *Queue[T, R]) Do(ctx context.Context, id any, task T) (R, error) {
+	ctx, report := q.startCall(ctx, "do", id)
+	defer report.End()
+	result, err := q.do(ctx, id, task)
+	return result, report.Result(err)
+}
+
+func (q *Queue[T, R]) do(ctx context.Context, id any, task T) (R, error) {
 	var none R
 	call, answer := q.expect()
 	defer q.forget(call)
@@ -115,6 +125,7 @@ func (q *queue) sendAll() {
 		if batch == nil {
 			return
 		}
+		q.watch.Measure(context.Background(), observe.QueueBatch, float64(len(batch)), "submit", "")
 		added, err := q.send(batch)
 		if added < len(batch) && err == nil {
 			err = q.full()

@@ -128,6 +128,7 @@ func (t *term) exchange(ctx context.Context) (touched []mongodoc.Key, err error)
 	}
 
 	for _, f := range t.done {
+		t.reportLag(ctx, f.outcomes)
 		l := t.lanes[f.key]
 		if l.tasks, l.busy = l.tasks[len(f.outcomes):], false; len(l.tasks) == 0 {
 			delete(t.lanes, f.key)

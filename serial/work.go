@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -48,7 +49,8 @@ type WorkOptions struct {
 	// TTL is the length of a partition's lease, and so about how long a dead worker's tasks
 	// wait. Zero means [DefaultTTL].
 	TTL time.Duration
-	// Logger hears of failed attempts and of outages. Nil means [slog.Default].
+	// Logger hears of failed attempts and of outages. Nil means the logger of the queue's
+	// telemetry, or else [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -71,16 +73,17 @@ type worker struct {
 func Work[D, T, R any](ctx context.Context, q *Queue[T, R], handler Handler[D, T, R], opts WorkOptions) error {
 	opts = WorkOptions{
 		cmp.Or(opts.Attempts, DefaultAttempts), cmp.Or(opts.Parallel, DefaultParallel), cmp.Or(opts.Timeout, DefaultTimeout),
-		cmp.Or(opts.TTL, DefaultTTL), cmp.Or(opts.Logger, slog.Default()).With("queue", q.name),
+		cmp.Or(opts.TTL, DefaultTTL), cmp.Or(opts.Logger, q.watch.Logger(), slog.Default()).With("queue", q.name),
 	}
 	if handler == nil || opts.Attempts < 0 || opts.Parallel < 0 || opts.Timeout < time.Millisecond {
 		return invalid("Work needs a handler, Attempts and Parallel that aren't negative, and a Timeout of at least 1ms")
 	}
-	locks, err := turnlock.New(q.store, turnlock.Config{Namespace: "serial." + q.name, TTL: opts.TTL})
+	locks, err := turnlock.New(q.store, turnlock.Config{Namespace: "serial." + q.name, TTL: opts.TTL, Telemetry: q.opts.Telemetry})
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
+	defer runtime.KeepAlive(q) // see pollBacklog
 
 	// The caller's context may carry a MongoDB session, so only the handler sees its values.
 	own, fail := context.WithCancelCause(context.Background())

@@ -91,7 +91,7 @@ var (
 	Document    = kind("document", "Calls on documents, with their retries.", calls, Kind{subject: "turnlock.id"})
 	Transaction = kind("transaction", "Transactions, with their retries.", calls, Kind{})
 	Submit      = kind("queue.call", "Calls that add a task to a queue.", turns[1:], Kind{subject: "turnlock.id"})
-	Handle      = kind("queue.handler", "Runs of a queue's handler.", turns[:18], Kind{subject: "turnlock.id", root: true})
+	Apply       = kind("queue.apply", "Workers' attempts at a batch of one document's tasks.", calls, Kind{subject: "turnlock.id", root: true})
 )
 
 // Outcome is how something ended.
