@@ -35,9 +35,6 @@ func (document) Confirm(context.Context, *state) error { return nil }
 
 // Write sends next until the cluster takes it up.
 func (d document) Write(ctx context.Context, read, next *state, id combine.WriteID) error {
-	if !read.exists() && !next.exists() {
-		return nil
-	}
 	r := read.read
 	r.written = next.data
 	unsettled.Store(int64(id), nil)

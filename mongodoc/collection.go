@@ -98,7 +98,7 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 	c.latest = c.coll.Clone(options.Collection().SetReadConcern(readconcern.Local()))
 	c.archive, c.remember = coll.Database().Collection(coll.Name()+ArchiveSuffix, safe), cmp.Or(cfg.Remember, DefaultRemember)
 	if cfg.WriteConcern != nil {
-		c.durable.Store(&writers{c.coll, c.archive})
+		c.durable.Store(&writers{docs: c.coll, archive: c.archive})
 	}
 	var err error
 	if c.codec, err = codecOf(coll); err != nil {
@@ -108,7 +108,11 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 }
 
 // writers are the collections that every write goes through.
-type writers struct{ docs, archive *mongo.Collection }
+type writers struct {
+	docs, archive *mongo.Collection
+	// standalone says that the concern is the default one, on a server without replication.
+	standalone bool
+}
 
 // writers has the concern that outlasts a crash. That depends on the kind of server, so the
 // first call asks. Its error says that nothing was written.
@@ -119,14 +123,14 @@ func (c *Collection) writers(ctx context.Context) (writers, error) {
 	case durable != nil:
 		return *durable, nil
 	case inTransaction(ctx): // the commit has the concern
-		return writers{c.coll, c.archive}, nil
+		return writers{docs: c.coll, archive: c.archive}, nil
 	}
 	concern, err := mongostep.Durable(ctx, c.coll.Database())
 	if err != nil {
 		return writers{}, readError(ctx, err)
 	}
 	durable := options.Collection().SetWriteConcern(concern)
-	to := writers{c.coll.Clone(durable), c.archive.Clone(durable)}
+	to := writers{c.coll.Clone(durable), c.archive.Clone(durable), concern.W != writeconcern.WCMajority}
 	c.durable.Store(&to)
 	return to, nil
 }

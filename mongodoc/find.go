@@ -9,6 +9,15 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
+// findAll decodes every match into the slice that into points to.
+func findAll(ctx context.Context, from *mongo.Collection, filter bson.D, opts *options.FindOptionsBuilder, into any) error {
+	cursor, err := from.Find(ctx, filter, opts)
+	if err == nil {
+		err = cursor.All(ctx, into)
+	}
+	return readError(ctx, err)
+}
+
 // findByID returns the documents that have these ids and match also, by the keys of their ids.
 // Given a path, each has only that field, and the server's time for [Collection.timeOfRead].
 func (c *Collection) findByID(ctx context.Context, from *mongo.Collection, ids []bson.RawValue, also bson.D, path string) (map[string]bson.Raw, error) {
@@ -20,13 +29,9 @@ func (c *Collection) findByID(ctx context.Context, from *mongo.Collection, ids [
 	if path != "" {
 		opts.SetProjection(bson.D{{Key: path, Value: 1}, {Key: c.book("now"), Value: "$$NOW"}})
 	}
-	cursor, err := from.Find(ctx, append(filter, also...), opts)
 	var docs []bson.Raw
-	if err == nil {
-		err = cursor.All(ctx, &docs)
-	}
-	if err != nil {
-		return nil, readError(ctx, err)
+	if err := findAll(ctx, from, append(filter, also...), opts, &docs); err != nil {
+		return nil, err
 	}
 	found := make(map[string]bson.Raw, len(docs))
 	for _, raw := range docs {

@@ -149,8 +149,11 @@ func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C
 	}
 	p := play(m, b.Calls, known)
 	c.hints.put(run.lane, hint{spill: known.spill, readFirst: p.changes == 0 || value.Type == bson.TypeDouble || value.Type == bson.TypeDecimal128})
-	if p.changes == 0 {
+	switch {
+	case p.refusals == int64(len(b.Calls)):
 		return nil
+	case p.changes == 0:
+		return c.flush(ctx)
 	}
 	condition, update := m.Write()
 	filter := append(run.r.id.filter(), condition...)

@@ -230,6 +230,14 @@ func TestWritesToAStandaloneServerWaitForTheJournal(t *testing.T) {
 	}
 	require.NotZero(t, storedInt(t, c, 1, c.book("spill")))
 	must(c.Take(ctx, 1, "n", 1, Returning(new(int64))))
+
+	// The write that these two find may not be in the journal yet.
+	before := writes.Load()
+	must(c.Take(ctx, 1, "n", 1, OpID("0")))
+	_, _, err := Update(ctx, c, 1, func(*bson.M) error { return nil })
+	require.NoError(t, err)
+	assert.Equal(t, before+2, writes.Load())
+
 	counter, err := c.Counter("views", 2)
 	require.NoError(t, err)
 	must(counter.Add(ctx, 1, OpID("a")))

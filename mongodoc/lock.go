@@ -150,17 +150,7 @@ func (l *Lease) Modify(ctx context.Context, update any) error {
 // Delete deletes the document, and the lock with it. It needs the write lock. Waiters then get
 // [turnlock.ErrNotFound], and this lease's context soon ends.
 func (l *Lease) Delete(ctx context.Context) error {
-	err := l.guarded(ctx, turnlock.ModeWrite, func(ctx context.Context, filter bson.D) (bool, error) {
-		ctx, cancel := l.c.bounded(ctx)
-		defer cancel()
-		coll, err := l.c.writer(ctx)
-		if err != nil {
-			return false, err
-		}
-		result, err := coll.DeleteOne(ctx, filter)
-		return err == nil && result.DeletedCount == 1, writeError(ctx, err)
-	})
-	switch {
+	switch err := l.guarded(ctx, turnlock.ModeWrite, l.c.deleteOne); {
 	case err != nil:
 		return err
 	case txOf(ctx) != nil:

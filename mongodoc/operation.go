@@ -94,12 +94,8 @@ func (c *Collection) recall(ctx context.Context, ops []operation, book bson.RawV
 		ctx, cancel := c.bounded(ctx)
 		defer cancel()
 		var chunks []bson.Raw
-		cursor, err := c.archive.Find(ctx, doc("ops", doc("$in", keysOf(ops))))
-		if err == nil {
-			err = cursor.All(ctx, &chunks)
-		}
-		if err != nil {
-			return known, readError(ctx, err)
+		if err := findAll(ctx, c.archive, doc("ops", doc("$in", keysOf(ops))), options.Find(), &chunks); err != nil {
+			return known, err
 		}
 		for _, chunk := range chunks {
 			lists = append(lists, asValue(chunk))

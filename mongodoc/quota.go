@@ -105,7 +105,7 @@ func (quotaRule) Paths(field string, calls []*guarded[quotaCall]) []string {
 	return slices.Compact(paths)
 }
 
-// guess supposes that whoever claims has none, and whoever gives back has one.
+// Guess supposes that whoever claims has none, and whoever gives back has one.
 func (quotaRule) Guess(field string, calls []*guarded[quotaCall]) model[quotaCall] {
 	m := &quotaModel{field: field, exists: true, hasUsers: true, stored: map[string]bson.RawValue{}, held: map[string]int64{}}
 	var likely guesser

@@ -152,6 +152,31 @@ func (c *Collection) updateOne(ctx context.Context, filter, update bson.D) (bool
 	return err == nil && result.MatchedCount == 1, writeError(ctx, err)
 }
 
+// deleteOne is [Collection.updateOne] for a delete.
+func (c *Collection) deleteOne(ctx context.Context, filter bson.D) (bool, error) {
+	ctx, cancel := c.bounded(ctx)
+	defer cancel()
+	coll, err := c.writer(ctx)
+	if err != nil {
+		return false, err
+	}
+	result, err := coll.DeleteOne(ctx, filter)
+	return err == nil && result.DeletedCount == 1, writeError(ctx, err)
+}
+
+// flush comes before a success that rests on a read alone, such as a replay. A standalone
+// server shows a write before its journal has it, and an empty write waits for the journal.
+func (c *Collection) flush(ctx context.Context) error {
+	ctx, cancel := c.bounded(ctx)
+	defer cancel()
+	to, err := c.writers(ctx)
+	if err != nil || !to.standalone {
+		return err
+	}
+	_, err = to.docs.UpdateOne(ctx, doc("_id", doc("$in", bson.A{})), doc("$inc", bson.D{c.bump()}))
+	return readError(ctx, err)
+}
+
 // findAndUpdate returns the document that the filter matched, or the given fields of it.
 func (c *Collection) findAndUpdate(ctx context.Context, filter, update, fields bson.D, state options.ReturnDocument, classify func(context.Context, error) error) (bson.Raw, error) {
 	ctx, cancel := c.bounded(ctx)

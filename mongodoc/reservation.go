@@ -152,13 +152,9 @@ func (r *Reservations) load(ctx context.Context, orders ...string) (map[string]*
 		Record bson.Raw  `bson:"record"`
 		Now    time.Time `bson:"now"`
 	}
-	cursor, err := r.records.Find(ctx, doc("_id", doc("$in", orders)), options.Find().SetBatchSize(int32(len(orders)+1)).
-		SetProjection(bson.D{{Key: "record", Value: "$$ROOT"}, {Key: "now", Value: "$$NOW"}}))
-	if err == nil {
-		err = cursor.All(ctx, &found)
-	}
-	if err != nil {
-		return nil, readError(ctx, err)
+	opts := options.Find().SetBatchSize(int32(len(orders) + 1)).SetProjection(bson.D{{Key: "record", Value: "$$ROOT"}, {Key: "now", Value: "$$NOW"}})
+	if err := findAll(ctx, r.records, doc("_id", doc("$in", orders)), opts, &found); err != nil {
+		return nil, err
 	}
 	recs := make(map[string]*reservationRecord, len(found))
 	var lapsed []*reservationRecord
@@ -322,12 +318,8 @@ func (r *Reservations) serverTime(ctx context.Context) (time.Time, error) {
 func (r *Reservations) expire(ctx context.Context, now time.Time, filter bson.D, most int64) (recs []*reservationRecord, err error) {
 	filter = append(filter, bson.E{Key: "state", Value: Reserved}, bson.E{Key: "expires", Value: doc("$lte", now)},
 		bson.E{Key: "stock", Value: r.stockName()}, bson.E{Key: "v", Value: store.Format})
-	cursor, err := r.records.Find(ctx, filter, options.Find().SetLimit(most))
-	if err == nil {
-		err = cursor.All(ctx, &recs)
-	}
-	if err != nil {
-		return nil, readError(ctx, err)
+	if err := findAll(ctx, r.records, filter, options.Find().SetLimit(most), &recs); err != nil {
+		return nil, err
 	}
 	return recs, r.settle(ctx, Expired, recs...)
 }

@@ -175,13 +175,9 @@ func (s *shardSet) tally(ctx context.Context, from *mongo.Collection) (tally, er
 	defer cancel()
 	var docs []bson.Raw
 	all := doc("_id", bson.D{{Key: "$gte", Value: s.id(0).value}, {Key: "$lt", Value: s.id(MaxShards).value}})
-	cursor, err := from.Find(ctx, all, options.Find().SetBatchSize(MaxShards+1).
-		SetProjection(bson.D{{Key: shardField, Value: 1}, {Key: s.c.book("format"), Value: 1}}))
-	if err == nil {
-		err = cursor.All(ctx, &docs)
-	}
-	if err != nil {
-		return tally{}, s.named(readError(ctx, err))
+	opts := options.Find().SetBatchSize(MaxShards + 1).SetProjection(bson.D{{Key: shardField, Value: 1}, {Key: s.c.book("format"), Value: 1}})
+	if err := findAll(ctx, from, all, opts, &docs); err != nil {
+		return tally{}, s.named(err)
 	}
 	t := tally{shards: make(map[int]int64, len(docs))}
 	for _, raw := range docs {

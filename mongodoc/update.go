@@ -85,17 +85,11 @@ func (c *Collection) Delete(ctx context.Context, id any, at Version, opts ...Opt
 		if current := c.versionOf(rev); current != at {
 			return &ConflictError{Given: at, Current: current}
 		}
-		ctx, cancel := c.bounded(ctx)
-		defer cancel()
-		coll, err := c.writer(ctx)
-		if err != nil {
-			return err
-		}
-		result, err := coll.DeleteOne(ctx, c.admitted(r, c.unchanged(r.id, rev)))
-		if err == nil && result.DeletedCount == 0 {
+		deleted, err := c.deleteOne(ctx, c.admitted(r, c.unchanged(r.id, rev)))
+		if err == nil && !deleted {
 			return combine.ErrLater // the next read says why
 		}
-		return writeError(ctx, err)
+		return err
 	}))
 }
 
@@ -174,15 +168,17 @@ func (o *optimistic) Read(ctx context.Context) (*revision, error) {
 }
 
 func (o *optimistic) Confirm(ctx context.Context, read *revision) error {
-	if read.committed {
-		return nil
+	if !read.committed {
+		now, err := o.c.readRevision(ctx, o.r)
+		if err != nil {
+			return err
+		}
+		if o.c.versionOf(now) != o.c.versionOf(read) {
+			o.unconfirmed.Store(true)
+			return turnlock.ErrConflict
+		}
 	}
-	now, err := o.c.readRevision(ctx, o.r)
-	if err == nil && o.c.versionOf(now) != o.c.versionOf(read) {
-		o.unconfirmed.Store(true)
-		return turnlock.ErrConflict
-	}
-	return err
+	return o.c.flush(ctx)
 }
 
 func (o *optimistic) Write(ctx context.Context, read, next *revision, id combine.WriteID) error {
