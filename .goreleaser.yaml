@@ -26,4 +26,4 @@ changelog:
   disable: true # CHANGELOG.md has it
 
 release:
-  draft: true
+  disable: true # the project has no public repository yet
