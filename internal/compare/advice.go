@@ -3,6 +3,7 @@ package compare
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -113,7 +114,7 @@ func (r *Report) shardingGain() string {
 		return "The server didn't tell its own count of conflicts, so the effect of sharding on them is unknown."
 	}
 	before, after := per100(one.Conflicts, one), per100(many.Conflicts, many)
-	effect := fmt.Sprintf("removed %.0f%% of the conflicts", 100*(1-after/before))
+	effect := fmt.Sprintf("removed %.0f%% of the conflicts", math.Floor(100*(1-after/before)))
 	if before < 0.1 {
 		effect = "had hardly any conflicts to remove"
 	} else if after >= before {

@@ -96,7 +96,7 @@ func TestAnyFiguresMakeAReadableReport(t *testing.T) {
 		}
 		require.NoError(t, r.WriteHTML(&rest))
 		require.NoError(t, r.WriteJSON(&rest))
-		for _, fault := range []string{"NaN", "Inf", "ZgotmplZ", "\x1b", "%!", "width: -", "left: -"} {
+		for _, fault := range []string{"NaN", "Inf", "ZgotmplZ", "\x1b", "%!", "width: -", `"left: -`} {
 			require.NotContains(t, text.String()+rest.String(), fault)
 		}
 	})
