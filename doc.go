@@ -13,4 +13,6 @@
 // is cancelled before anyone else can be granted. A process that is paused can't act
 // on that, so pass [Lease.Token] to the system that you write to, and have it refuse
 // a token lower than one it has seen.
+//
+// Set [Config.Telemetry] for metrics, spans and logs.
 package turnlock
