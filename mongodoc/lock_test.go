@@ -184,6 +184,10 @@ func TestTheServerRefusesAStaleHolder(t *testing.T) {
 			_, err := c.coll.UpdateByID(t.Context(), "a", doc("$inc", doc(c.book("lock.e.0.t"), 1)))
 			require.NoError(t, err)
 		},
+		"another has its token, after the store lost data": func(t *testing.T, c *Collection) {
+			_, err := c.coll.UpdateByID(t.Context(), "a", doc("$set", doc(c.book("lock.e.0.i"), "another")))
+			require.NoError(t, err)
+		},
 		"it was downgraded after the write left": func(t *testing.T, c *Collection) {
 			_, err := c.coll.UpdateByID(t.Context(), "a", doc("$set", doc(c.book("lock.e.0.w"), 1)))
 			require.NoError(t, err)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -137,4 +138,34 @@ func TestLocksInsideDocumentsConform(t *testing.T) {
 			"Processes":                             "the client is the one that the other stores test, and the group Leases kills processes",
 		},
 	})
+}
+
+// The document appears between a batch's write and its read, which then shows no join.
+func TestABatchOfLocksTrustsOnlyAReadOfItsOwnWrite(t *testing.T) {
+	t.Parallel()
+	c := newCollection(t, doc("_id", 0), doc("_id", 1))
+	far, proxy := proxied(t, c)
+	s, err := newLockStore(t.Context(), far)
+	require.NoError(t, err)
+	changes := make([]store.Change, fewLocks+1)
+	for id := range changes {
+		changes[id] = store.Change{Key: ":" + strconv.Itoa(id), Joins: []store.Join{{ID: "a", Count: 1, Weight: 1, Capacity: 1, TTL: time.Minute}}}
+	}
+	read := proxy.HoldNext("batchSize")
+	var results []store.Result
+	together(2, func(i int) {
+		if i == 0 {
+			results, err = s.Apply(t.Context(), changes)
+			return
+		}
+		defer read.Release()
+		<-read.Caught
+		_, err := c.coll.InsertOne(t.Context(), doc("_id", fewLocks))
+		assert.NoError(t, err)
+	})
+	require.NoError(t, err)
+	for _, r := range results {
+		require.NoError(t, r.Err)
+		assert.Len(t, r.Entries, 1)
+	}
 }
