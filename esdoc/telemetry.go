@@ -22,8 +22,7 @@ func (x *Index) wroteEvents(ctx context.Context, h *history, s sent) {
 	if s.fate == conflicted && !h.doc.exists() && !h.remembered {
 		o = observe.Missed // most likely on the memory of a delete, and not on another writer
 	}
-	x.watch.Measure(ctx, observe.DocumentWrites, 1, "event", o)
-	x.watch.Measure(ctx, observe.DocumentBatch, float64(len(h.events)), "event", "")
+	x.watch.WroteAs(ctx, "event", len(h.events), o)
 	if o == observe.Conflict || o == observe.Missed {
 		x.watch.Measure(ctx, observe.DocumentRetries, 1, "event", "")
 	}

@@ -87,5 +87,7 @@ func (d *Draft) Save(ctx context.Context, checkpoint []byte) error {
 		return d.c.named(d.r.id, err)
 	}
 	filter := append(d.c.unchanged(d.r.id, d.read), still(d.path+".stamp", d.stored.Lookup("stamp")))
-	return d.c.named(d.r.id, d.write(ctx, d.c.admitted(d.r, filter), update, stamp))
+	err = d.write(ctx, d.c.admitted(d.r, filter), update, stamp)
+	d.c.watch.Wrote(ctx, "save", 1, err)
+	return d.c.named(d.r.id, err)
 }

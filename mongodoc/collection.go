@@ -15,8 +15,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
+	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
 	"github.com/turnlock/turnlock/internal/mongostep"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // Defaults of [Config].
@@ -43,6 +45,9 @@ type Config struct {
 	Timeout time.Duration
 	// Remember is the least time for which an [OpID] is remembered. Zero means [DefaultRemember].
 	Remember time.Duration
+	// Telemetry gets the metrics, spans and log records of this collection, and of the locks,
+	// stocks and reservations made from it. Nil means none.
+	Telemetry *turnlock.Telemetry
 }
 
 // Collection makes safe updates to the documents of one collection. It is safe for
@@ -57,6 +62,7 @@ type Collection struct {
 	field, version string
 	timeout        time.Duration
 	codec          codec
+	watch          *observe.Scope
 
 	// archive has the operation ids that no longer fit in their documents.
 	archive        *mongo.Collection
@@ -100,6 +106,7 @@ func New(coll *mongo.Collection, cfg Config) (*Collection, error) {
 	if cfg.WriteConcern != nil {
 		c.durable.Store(&writers{docs: c.coll, archive: c.archive})
 	}
+	c.watch = newScope(cfg.Telemetry, coll.Name())
 	var err error
 	if c.codec, err = codecOf(coll); err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // A guarded update is decided in Go, from a value of its field, and written under the
@@ -68,11 +69,13 @@ type guardRun[C any] struct {
 }
 
 // guard runs a call, and returns its refusal or another error. Only after nil or a refusal,
-// as decided reports, may the call be read.
-func guard[C any](ctx context.Context, c *Collection, queue *combine.Queue[*guarded[C]], rule rule[C], r *request, field string, g *guarded[C]) (decided bool, err error) {
+// as decided reports, may the call be read. kind names the call for telemetry.
+func guard[C any](ctx context.Context, c *Collection, kind string, queue *combine.Queue[*guarded[C]], rule rule[C], r *request, field string, g *guarded[C]) (decided bool, err error) {
 	if err := c.checkPath(field); err != nil {
 		return false, err
 	}
+	ctx, report := c.watch.Start(ctx, observe.Document, kind, r.id.key)
+	defer report.End()
 	run := &guardRun[C]{c, r, rule, field, r.lane() + "\x00" + field}
 	if combinable(ctx) {
 		err = queue.Do(ctx, run.lane, g, run.attempt)
@@ -80,12 +83,15 @@ func guard[C any](ctx context.Context, c *Collection, queue *combine.Queue[*guar
 		err = combine.Alone(ctx, g, run.attempt)
 	}
 	if err != nil {
-		return false, c.named(r.id, err)
+		return false, c.named(r.id, report.Result(err))
 	}
-	return true, c.named(r.id, g.refusal)
+	return true, c.named(r.id, report.Answer(g.replayed, g.refusal))
 }
 
 func (run *guardRun[C]) attempt(ctx context.Context, b *combine.Batch[*guarded[C]]) error {
+	if b.Retries > 0 {
+		run.c.watch.Measure(ctx, observe.DocumentRetries, 1, "guarded", "")
+	}
 	var ops []operation
 	for _, g := range b.Calls {
 		if g.op.named() {
@@ -114,7 +120,7 @@ func (run *guardRun[C]) tryGuess(ctx context.Context, b *combine.Batch[*guarded[
 	if len(ops) > 0 {
 		filter = append(filter, run.c.hasRoom(len(ops)))
 	}
-	return run.commit(ctx, b, filter, update, p, known)
+	return run.commit(ctx, b, filter, update, p, known, observe.Missed)
 }
 
 func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C]], ops []operation) error {
@@ -164,7 +170,7 @@ func (run *guardRun[C]) tryRead(ctx context.Context, b *combine.Batch[*guarded[C
 		}
 		filter = c.unchanged(run.r.id, rev)
 	}
-	return run.commit(ctx, b, filter, update, p, known)
+	return run.commit(ctx, b, filter, update, p, known, observe.Conflict)
 }
 
 // projection names the fields that an attempt reads.
@@ -190,8 +196,9 @@ func (run *guardRun[C]) projection(calls []*guarded[C], withOps bool) bson.D {
 	return fields
 }
 
-// commit makes the write, and leaves the final answers in the calls.
-func (run *guardRun[C]) commit(ctx context.Context, b *combine.Batch[*guarded[C]], filter, update bson.D, p played, known memory) error {
+// commit makes the write, and leaves the final answers in the calls. unmatched is what to report
+// if the filter matches nothing.
+func (run *guardRun[C]) commit(ctx context.Context, b *combine.Batch[*guarded[C]], filter, update bson.D, p played, known memory, unmatched observe.Outcome) error {
 	c := run.c
 	update = run.r.fence.stamp(withOperator(update, "$inc", bson.E{Key: c.version, Value: smallest(p.changes)}))
 	filter, update = c.record(c.admitted(run.r, filter), update, p, known.spill)
@@ -205,6 +212,7 @@ func (run *guardRun[C]) commit(ctx context.Context, b *combine.Batch[*guarded[C]
 	} else {
 		matched, err = c.updateOne(ctx, filter, update)
 	}
+	c.wrote(ctx, "guarded", len(b.Calls), matched, unmatched, err)
 	switch {
 	case errors.Is(err, turnlock.ErrRefused):
 		return combine.Split(err)

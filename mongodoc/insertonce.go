@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // insertAttempts bounds the tries of an insert that meets a duplicate key. The second finds
@@ -88,12 +89,17 @@ func (s *indexSpec) covers(fields []string) bool {
 // array. If the index has been dropped, or the document breaks another unique index, the error
 // is [turnlock.ErrRefused]. After [turnlock.ErrUnknownOutcome] it is safe to call again.
 func InsertOnce[T any](ctx context.Context, u *Unique, document T) (stored T, inserted bool, err error) {
+	ctx, report := u.c.watch.Start(ctx, observe.Document, "insert_once", "")
+	defer report.End()
 	raw, err := u.c.codec.marshal(document)
 	if err == nil {
 		raw, inserted, err = u.insert(ctx, raw)
 	}
 	if err == nil {
 		err = u.c.codec.unmarshal(raw, &stored)
+	}
+	if report.Result(err) == nil && !inserted {
+		report.Set(observe.Replayed)
 	}
 	return stored, inserted, u.named(err)
 }

@@ -1,6 +1,7 @@
 package mongodoc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ func (c *Collection) Locks(ctx context.Context, cfg turnlock.Config) (*Locks, er
 	}
 	// This only makes a lease's Key unlike that of the same _id in another collection.
 	cfg.Namespace = c.Namespace()
+	cfg.Telemetry = cmp.Or(cfg.Telemetry, c.watch.Telemetry())
 	records, err := newLockStore(ctx, c)
 	if err != nil {
 		return nil, err

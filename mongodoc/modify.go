@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // Modify applies update operators such as $set and $push to a document, and raises its
@@ -20,14 +21,16 @@ func (c *Collection) Modify(ctx context.Context, id, update any, opts ...Option)
 	if err != nil {
 		return err
 	}
+	ctx, report := c.watch.Start(ctx, observe.Document, "modify", r.id.key)
+	defer report.End()
 	matched, err := c.updateOne(ctx, c.admitted(r, r.id.filter()), r.fence.stamp(operators))
 	if err != nil || matched {
-		return c.named(r.id, err)
+		return c.named(r.id, report.Result(err))
 	}
 	if _, err = c.read(ctx, r, doc(c.field, 1)); err == nil {
 		err = turnlock.ErrNotFound // it has been created since
 	}
-	return c.named(r.id, err)
+	return c.named(r.id, report.Result(err))
 }
 
 // withBump checks a caller's update operators, and adds the raising of the version.

@@ -58,7 +58,7 @@ func (c *Collection) step(ctx context.Context, r *request, field string, step bo
 		kind = "take"
 	}
 	g := &guarded[numberCall]{call: numberCall{step: step}, op: r.operation(max(step.Delta, -step.Delta), kind, field), counts: r.returning != nil}
-	if _, err := guard(ctx, c, &c.numbers, numberRule{}, r, field, g); err != nil {
+	if _, err := guard(ctx, c, kind, &c.numbers, numberRule{}, r, field, g); err != nil {
 		return Result{}, err
 	}
 	if g.counts {

@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/once"
 )
 
@@ -28,6 +29,8 @@ type KeysOptions struct {
 	Retain time.Duration
 	// Tx bounds each call of [Once], and so a duplicate's wait.
 	Tx TxOptions
+	// Telemetry gets the metrics, spans and log records of these calls. Nil means none.
+	Telemetry *turnlock.Telemetry
 }
 
 // Keys is a collection of idempotency keys for [Once]. It is safe for concurrent use.
@@ -45,10 +48,10 @@ func NewKeys(ctx context.Context, coll *mongo.Collection, opts KeysOptions) (*Ke
 		return nil, invalid("KeysOptions.Retain is %v; it must be from 1ms to ten years", k.retain)
 	}
 	var err error
-	if k.c, err = New(coll, Config{}); err != nil {
+	if k.c, err = New(coll, Config{Telemetry: cmp.Or(opts.Telemetry, opts.Tx.Telemetry)}); err != nil {
 		return nil, err
 	}
-	if k.tx, err = NewTransactor(coll.Database().Client(), opts.Tx); err != nil {
+	if k.tx, err = k.c.transactor(opts.Tx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := k.c.bounded(ctx)
@@ -77,6 +80,16 @@ func Once[T any](
 	if err != nil {
 		return once.Result[T]{}, err
 	}
+	ctx, report := keys.c.watch.Start(ctx, observe.Once, "", request.Name())
+	defer report.End()
+	result, err := runOnce(ctx, keys, &request, fn)
+	if result.Replayed {
+		return result, report.Answer(true, err)
+	}
+	return result, report.Result(err)
+}
+
+func runOnce[T any](ctx context.Context, keys *Keys, request *once.Request[T], fn func(context.Context) (T, error)) (once.Result[T], error) {
 	var result once.Result[T]
 	earlier, err := keys.write(ctx, request.Name(), func(ctx context.Context) (record []byte, _ error) {
 		value, err := fn(ctx)

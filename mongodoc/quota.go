@@ -81,7 +81,7 @@ func (c *Collection) moveQuota(ctx context.Context, id any, kind, field string, 
 	}
 	call.name = escapeUser.Replace(call.user)
 	g := &guarded[quotaCall]{call: call, op: r.operation(0, kind, field, call.user)}
-	if _, err := guard(ctx, c, &c.quotas, quotaRule{}, r, field, g); err != nil {
+	if _, err := guard(ctx, c, kind, &c.quotas, quotaRule{}, r, field, g); err != nil {
 		return Result{}, err
 	}
 	return Result{g.changed, g.replayed}, nil

@@ -17,6 +17,7 @@ import (
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/store"
 )
 
@@ -103,7 +104,7 @@ func (c *Collection) Reservations(ctx context.Context, field string, opts Reserv
 		return nil, err
 	}
 	db := c.coll.Database()
-	tx, err := NewTransactor(db.Client(), opts.Tx)
+	tx, err := c.transactor(opts.Tx)
 	if err != nil {
 		return nil, err
 	}
@@ -185,8 +186,11 @@ func (rec *reservationRecord) wrongState() verdict {
 	return verdict{rec.public(false), &ReservationError{rec.Order, rec.State}}
 }
 
-func (v verdict) result(order string, err error) (Reservation, error) {
-	if err = cmp.Or(err, v.refusal); err != nil {
+func (v verdict) result(report *observe.Call, order string, err error) (Reservation, error) {
+	if report.Result(err) == nil {
+		err = report.Answer(v.Replayed, v.refusal)
+	}
+	if err != nil {
 		return Reservation{}, fmt.Errorf("mongodoc: order %q: %w", order, err)
 	}
 	return v.Reservation, nil
@@ -200,10 +204,12 @@ func checkOrder(order string) error {
 }
 
 // decide runs step in a transaction, on the order's record or nil.
-func (r *Reservations) decide(ctx context.Context, order string, step func(context.Context, *reservationRecord) (verdict, error)) (Reservation, error) {
+func (r *Reservations) decide(ctx context.Context, operation, order string, step func(context.Context, *reservationRecord) (verdict, error)) (Reservation, error) {
 	if err := checkOrder(order); err != nil {
 		return Reservation{}, err
 	}
+	ctx, report := r.stock.watch.Start(ctx, observe.Document, operation, order)
+	defer report.End()
 	var v verdict
 	err := r.tx.Run(ctx, func(ctx context.Context) error {
 		recs, err := r.load(ctx, order)
@@ -212,12 +218,12 @@ func (r *Reservations) decide(ctx context.Context, order string, step func(conte
 		}
 		return err
 	})
-	return v.result(order, err)
+	return v.result(report, order, err)
 }
 
 // Get returns an order's reservation, or [turnlock.ErrNotFound].
 func (r *Reservations) Get(ctx context.Context, order string) (Reservation, error) {
-	return r.decide(ctx, order, func(_ context.Context, rec *reservationRecord) (verdict, error) {
+	return r.decide(ctx, "reservation", order, func(_ context.Context, rec *reservationRecord) (verdict, error) {
 		if rec == nil {
 			return verdict{refusal: turnlock.ErrNotFound}, nil
 		}
@@ -228,7 +234,7 @@ func (r *Reservations) Get(ctx context.Context, order string) (Reservation, erro
 // Confirm makes an order's reservation final: its stock stays taken. One that was released or
 // has expired gives a [*ReservationError], and an unknown order [turnlock.ErrNotFound].
 func (r *Reservations) Confirm(ctx context.Context, order string) (Reservation, error) {
-	return r.decide(ctx, order, func(ctx context.Context, rec *reservationRecord) (verdict, error) {
+	return r.decide(ctx, "confirm", order, func(ctx context.Context, rec *reservationRecord) (verdict, error) {
 		switch {
 		case rec == nil:
 			return verdict{refusal: turnlock.ErrNotFound}, nil
@@ -245,7 +251,7 @@ func (r *Reservations) Confirm(ctx context.Context, order string) (Reservation, 
 // Release gives an order's stock back, once. A confirmed order gives a [*ReservationError]. An
 // unknown order is recorded as released, so that a Reserve that arrives late takes nothing.
 func (r *Reservations) Release(ctx context.Context, order string) (Reservation, error) {
-	return r.decide(ctx, order, func(ctx context.Context, rec *reservationRecord) (verdict, error) {
+	return r.decide(ctx, "release", order, func(ctx context.Context, rec *reservationRecord) (verdict, error) {
 		switch {
 		case rec == nil:
 			rec = &reservationRecord{Order: order, Format: store.Format, Stock: r.stockName(), State: Released}

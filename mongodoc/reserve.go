@@ -17,6 +17,7 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/bounds"
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/observe"
 	"github.com/turnlock/turnlock/store"
 )
 
@@ -62,16 +63,18 @@ func (r *Reservations) Reserve(ctx context.Context, order string, cart ...Item) 
 	if err = cmp.Or(checkOrder(order), err); err != nil {
 		return Reservation{}, err
 	}
+	ctx, report := r.stock.watch.Start(ctx, observe.Document, "reserve", order)
+	defer report.End()
 	call := &reserveCall{order: order, lines: lines}
 	if combinable(ctx) {
 		if err := r.carts.Do(ctx, "", call, r.reserveTogether); err != nil {
-			return verdict{}.result(order, err)
+			return verdict{}.result(report, order, err)
 		}
 	}
 	if !call.decided {
 		err = r.tx.Run(ctx, func(ctx context.Context) error { return r.reserve(ctx, call) })
 	}
-	return call.result(order, err)
+	return call.result(report, order, err)
 }
 
 // reserveCall is one call of Reserve.
@@ -91,6 +94,7 @@ func (r *Reservations) reserveTogether(ctx context.Context, b *combine.Batch[*re
 		return combine.ErrAgain
 	}
 	err := r.tx.run(ctx, min(sharedAttempts, r.tx.opts.Attempts), func(ctx context.Context) error { return r.reserve(ctx, b.Calls...) })
+	r.stock.watch.Wrote(ctx, "reserve", len(b.Calls), err)
 	if errors.Is(err, turnlock.ErrUnknownOutcome) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}

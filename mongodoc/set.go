@@ -20,7 +20,7 @@ func (c *Collection) AddToSet(ctx context.Context, id any, field string, member 
 	}
 	call := setCall{value, keyOf(value)}
 	g := &guarded[setCall]{call: call, op: r.operation(0, "member", field, call.key)}
-	if _, err := guard(ctx, c, &c.sets, setRule{}, r, field, g); err != nil {
+	if _, err := guard(ctx, c, "add_to_set", &c.sets, setRule{}, r, field, g); err != nil {
 		return Result{}, err
 	}
 	return Result{g.changed, g.replayed}, nil

@@ -17,6 +17,7 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/bounds"
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // Stock is a number of units that many processes take from, split over several documents
@@ -42,7 +43,7 @@ func (c *Collection) Stock(name string, shards int) (*Stock, error) {
 	s := &Stock{snapshot: c.coll.Clone(options.Collection().SetReadConcern(readconcern.Snapshot())), moving: semaphore.NewWeighted(1)}
 	err := s.set.open(c, "stock", name, shards)
 	if err == nil {
-		s.tx, err = NewTransactor(c.coll.Database().Client(), TxOptions{Timeout: max(c.timeout, DefaultTxTimeout)})
+		s.tx, err = c.transactor(TxOptions{Timeout: max(c.timeout, DefaultTxTimeout)})
 	}
 	if err != nil {
 		return nil, err
@@ -93,16 +94,20 @@ func (s *Stock) Take(ctx context.Context, amount int64, opts ...Option) (Result,
 	if err != nil {
 		return Result{}, err
 	}
+	ctx, report := s.set.c.watch.Start(ctx, observe.Document, "stock_take", "")
+	defer report.End()
 	t := &taking{Stock: s, amount: amount, opID: opID, shard: shard}
 	defer func() {
 		if t.admitted {
 			s.moving.Release(1)
 		}
 	}()
-	if err := combine.Alone(ctx, t, t.attempt); err != nil {
-		return Result{}, err
+	if err := combine.Alone(ctx, t, t.attempt); errors.Is(err, ErrInsufficient) {
+		return Result{}, report.Refusal(err)
+	} else if err != nil {
+		return Result{}, report.Result(err)
 	}
-	return Result{Changed: true, Replayed: t.replayed}, nil
+	return Result{Changed: true, Replayed: t.replayed}, report.Answer(t.replayed, nil)
 }
 
 // begin checks a call and chooses its shard.

@@ -58,7 +58,7 @@ func Transition[S any](ctx context.Context, c *Collection, id any, move Move[S],
 		return Result{}, err
 	}
 	g := &guarded[stateCall]{call: call, op: r.operation(0, "move", move.Field, keyOf(call.to))}
-	decided, err := guard(ctx, c, &c.states, stateRule{}, r, move.Field, g)
+	decided, err := guard(ctx, c, "transition", &c.states, stateRule{}, r, move.Field, g)
 	if decided && err != nil {
 		refusal := &StateError[S]{Field: move.Field, To: move.To}
 		if state := g.call.state; !unset(state) {

@@ -18,6 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // The defaults of [TxOptions].
@@ -45,6 +46,9 @@ type TxOptions struct {
 	Attempts int
 	// Timeout bounds all attempts and the commit together. Zero means [DefaultTxTimeout].
 	Timeout time.Duration
+	// Telemetry gets the metrics, spans and log records of the transactions. Nil means none or,
+	// for those of [Reservations] and [Keys], theirs.
+	Telemetry *turnlock.Telemetry
 }
 
 // Transactor runs transactions on one driver client. It is safe for concurrent use.
@@ -52,11 +56,12 @@ type Transactor struct {
 	client    *mongo.Client
 	opts      TxOptions
 	supported atomic.Bool
+	watch     *observe.Scope
 }
 
 // NewTransactor returns a Transactor on the caller's client, which it never closes.
 func NewTransactor(client *mongo.Client, opts TxOptions) (*Transactor, error) {
-	opts = TxOptions{cmp.Or(opts.Attempts, DefaultTxAttempts), cmp.Or(opts.Timeout, DefaultTxTimeout)}
+	opts.Attempts, opts.Timeout = cmp.Or(opts.Attempts, DefaultTxAttempts), cmp.Or(opts.Timeout, DefaultTxTimeout)
 	switch {
 	case client == nil:
 		return nil, txError(turnlock.ErrInvalid, errors.New("the client is nil"))
@@ -65,7 +70,7 @@ func NewTransactor(client *mongo.Client, opts TxOptions) (*Transactor, error) {
 	case opts.Timeout < time.Millisecond:
 		return nil, txError(turnlock.ErrInvalid, fmt.Errorf("the timeout is %v; it must be at least 1ms", opts.Timeout))
 	}
-	return &Transactor{client: client, opts: opts}, nil
+	return &Transactor{client: client, opts: opts, watch: newScope(opts.Telemetry, "")}, nil
 }
 
 func txError(kind, cause error) error {
@@ -139,16 +144,27 @@ func (t *Transactor) run(ctx context.Context, attempts int, fn func(context.Cont
 		}
 		return doom(ctx, fn(ctx))
 	}
-	limited, cancel := context.WithTimeout(mongo.NewSessionContext(ctx, nil), t.opts.Timeout)
-	defer cancel()
-	if err := t.checkServer(limited); err != nil {
-		return err
-	}
-	hooks, err := t.retry(limited, attempts, fn)
+	hooks, err := t.transact(ctx, attempts, fn)
 	for _, hook := range hooks {
 		hook(ctx)
 	}
 	return err
+}
+
+// transact returns the hooks of the attempt that committed.
+func (t *Transactor) transact(ctx context.Context, attempts int, fn func(context.Context) error) ([]func(context.Context), error) {
+	ctx, report := t.watch.Start(ctx, observe.Transaction, "", "")
+	defer report.End()
+	ctx, cancel := context.WithTimeout(mongo.NewSessionContext(ctx, nil), t.opts.Timeout)
+	defer cancel()
+	if err := t.checkServer(ctx); err != nil {
+		return nil, report.Result(err)
+	}
+	hooks, err := t.retry(ctx, attempts, fn)
+	if log := t.watch.Logger(); log != nil && errors.Is(err, errCommitUnknown) {
+		log.ErrorContext(ctx, "mongodoc: the outcome of a commit is unknown", "error", err)
+	}
+	return hooks, report.Result(err)
 }
 
 func (t *Transactor) checkServer(ctx context.Context) error {
@@ -177,10 +193,15 @@ func (t *Transactor) retry(ctx context.Context, attempts int, fn func(context.Co
 	pauses, silentAborts := txBackOff(), 0
 	var last error
 	for attempt := 1; ; attempt++ {
+		if attempt > 1 {
+			t.watch.Measure(ctx, observe.TxRetries, 1, "", "")
+		}
 		hooks, err := t.attempt(ctx, fn)
-		switch {
-		case err == nil, errors.Is(err, errCommitUnknown):
+		if err == nil || errors.Is(err, errCommitUnknown) {
 			return hooks, err
+		}
+		t.watch.Count(ctx, observe.Rollbacks, "", err)
+		switch {
 		case last != nil && (mongo.IsTimeout(err) || errors.Is(err, context.Canceled)) && ctx.Err() != nil:
 			return nil, givenUp(attempt, errors.Join(last, ctx.Err()))
 		case !hasTxLabel(err, labelTransient):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
+	"github.com/turnlock/turnlock/internal/observe"
 )
 
 // keptWrites is how many optimistic writes a document remembers, so that a writer whose
@@ -41,7 +42,7 @@ func Update[T any](ctx context.Context, c *Collection, id any, fn func(*T) error
 	if fn == nil {
 		return value, "", invalid("the function is nil")
 	}
-	rev, err := c.change(ctx, id, opts, func(rev *revision) (*revision, bool, error) { return edit(c, rev, fn) })
+	rev, err := c.change(ctx, "update", id, opts, func(rev *revision) (*revision, bool, error) { return edit(c, rev, fn) })
 	if err != nil {
 		return value, "", err
 	}
@@ -56,7 +57,7 @@ func Replace[T any](ctx context.Context, c *Collection, id any, at Version, valu
 	if err != nil {
 		return "", err
 	}
-	rev, err := c.change(ctx, id, opts, func(rev *revision) (*revision, bool, error) {
+	rev, err := c.change(ctx, "replace", id, opts, func(rev *revision) (*revision, bool, error) {
 		if current := c.versionOf(rev); current != at {
 			return nil, false, &ConflictError{Given: at, Current: current}
 		}
@@ -77,7 +78,9 @@ func (c *Collection) Delete(ctx context.Context, id any, at Version, opts ...Opt
 	if at, err = at.parse(); err != nil {
 		return err
 	}
-	return c.named(r.id, combine.Alone(ctx, r, func(ctx context.Context, _ *combine.Batch[*request]) error {
+	ctx, report := c.watch.Start(ctx, observe.Document, "delete", r.id.key)
+	defer report.End()
+	err = combine.Alone(ctx, r, func(ctx context.Context, _ *combine.Batch[*request]) error {
 		rev, err := c.readRevision(ctx, r)
 		if err != nil {
 			return err
@@ -86,11 +89,13 @@ func (c *Collection) Delete(ctx context.Context, id any, at Version, opts ...Opt
 			return &ConflictError{Given: at, Current: current}
 		}
 		deleted, err := c.deleteOne(ctx, c.admitted(r, c.unchanged(r.id, rev)))
+		c.wrote(ctx, "delete", 1, deleted, observe.Conflict, err)
 		if err == nil && !deleted {
 			return combine.ErrLater // the next read says why
 		}
 		return err
-	}))
+	})
+	return c.named(r.id, report.Result(err))
 }
 
 func decoded[T any](c *Collection, rev *revision) (value T, version Version, err error) {
@@ -116,11 +121,13 @@ func (c *Collection) readRevision(ctx context.Context, r *request) (*revision, e
 type callerError struct{ error }
 
 // change runs an optimistic update.
-func (c *Collection) change(ctx context.Context, id any, opts []Option, step combine.Change[*revision]) (*revision, error) {
+func (c *Collection) change(ctx context.Context, operation string, id any, opts []Option, step combine.Change[*revision]) (*revision, error) {
 	r, err := c.request(id, 0, opts)
 	if err != nil {
 		return nil, err
 	}
+	ctx, report := c.watch.Start(ctx, observe.Document, operation, r.id.key)
+	defer report.End()
 	change := func(rev *revision) (*revision, bool, error) {
 		next, changed, err := step(rev)
 		if err == nil {
@@ -138,9 +145,9 @@ func (c *Collection) change(ctx context.Context, id any, opts []Option, step com
 		outcome, err = combine.UpdateAlone(ctx, target, change)
 	}
 	if own, ok := errors.AsType[callerError](err); ok {
-		return nil, own.error
+		return nil, report.Refusal(own.error)
 	}
-	return outcome.State, c.named(r.id, err)
+	return outcome.State, c.named(r.id, report.Result(err))
 }
 
 // optimistic is a [combine.Document].

@@ -152,9 +152,14 @@ func (s *Scope) Count(ctx context.Context, m *Metric, operation string, err erro
 // Wrote reports a conditional write that the given number of calls shared.
 func (s *Scope) Wrote(ctx context.Context, operation string, calls int, err error) {
 	if s != nil {
-		s.Count(ctx, DocumentWrites, operation, err)
-		s.Measure(ctx, DocumentBatch, float64(calls), operation, "")
+		s.WroteAs(ctx, operation, calls, s.classify(err))
 	}
+}
+
+// WroteAs is [Scope.Wrote] with a known outcome.
+func (s *Scope) WroteAs(ctx context.Context, operation string, calls int, o Outcome) {
+	s.Measure(ctx, DocumentWrites, 1, operation, o)
+	s.Measure(ctx, DocumentBatch, float64(calls), operation, "")
 }
 
 // Poll is [Backend.Poll]. The scope must not be nil.
