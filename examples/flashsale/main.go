@@ -1,6 +1,7 @@
 // Flashsale is a small HTTP shop with one endpoint or more for each way of updating a document
 // safely. It starts three servers, sends them a crowd, and fails if the database then shows
-// anything oversold, lost or counted twice. The part to copy is shop.go.
+// anything oversold, lost or counted twice. The parts to copy are shop.go, and metrics.go
+// for what each server tells Prometheus at /metrics.
 //
 //	go run ./examples/flashsale -store mongodb://localhost/test -redis redis://localhost
 //
@@ -78,27 +79,31 @@ func main() {
 }
 
 func openShop(ctx context.Context, d data) (*shop, error) {
-	products, err1 := mongodoc.New(d.products, mongodoc.Config{})
-	coupons, err2 := mongodoc.New(d.coupons, mongodoc.Config{})
-	cards, err3 := mongodoc.New(d.cards, mongodoc.Config{})
-	counters, err4 := mongodoc.New(d.counters, mongodoc.Config{})
+	tel, metrics, err := newTelemetry()
+	if err != nil {
+		return nil, err
+	}
+	products, err1 := mongodoc.New(d.products, mongodoc.Config{Telemetry: tel})
+	coupons, err2 := mongodoc.New(d.coupons, mongodoc.Config{Telemetry: tel})
+	cards, err3 := mongodoc.New(d.cards, mongodoc.Config{Telemetry: tel})
+	counters, err4 := mongodoc.New(d.counters, mongodoc.Config{Telemetry: tel})
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return nil, err
 	}
-	s := &shop{products: products, coupons: coupons}
+	s := &shop{products: products, coupons: coupons, metrics: metrics}
 	s.carts, err1 = products.Reservations(ctx, "stock", mongodoc.ReservationOptions{Collection: d.reservations.Name()})
 	s.views, err2 = counters.Counter("views", 4)
 	var locks store.Store
 	if d.redis != nil {
 		locks, err3 = redisstore.New(ctx, d.redis, d.keys)
-		s.spending, err4 = serial.New[int64, int64](ctx, d.redis, cards, "spending", serial.Options{Redis: d.keys})
+		s.spending, err4 = serial.New[int64, int64](ctx, d.redis, cards, "spending", serial.Options{Redis: d.keys, Telemetry: tel})
 	} else {
 		locks, err3 = mongostore.New(ctx, d.locks.Database(), mongostore.Options{Collection: d.locks.Name()})
 	}
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return nil, err
 	}
-	s.locks, err1 = turnlock.New(locks, turnlock.Config{})
+	s.locks, err1 = turnlock.New(locks, turnlock.Config{Telemetry: tel})
 	return s, err1
 }
 
@@ -152,7 +157,7 @@ func direct(ctx context.Context, run *demo.Run, d data, s *shop) (err error) {
 	if err := c.rush(ctx, s.spending != nil); err != nil {
 		return err
 	}
-	return audit(ctx, d, s, c)
+	return errors.Join(showMetrics(ctx, c.servers[0]), audit(ctx, d, s, c))
 }
 
 func (d data) removeKeys() error {

@@ -17,11 +17,12 @@ import (
 func TestMain(m *testing.M) { demotest.Main(m, main) }
 
 func TestTheSaleKeepsItsInvariantsAndLeavesNothingBehind(t *testing.T) {
-	mongod, redisServer := testserver.Start(t, testserver.MongoReplicaSet()), testserver.Start(t, testserver.Redis())
+	mongod, redisServer := testserver.Shared(t, testserver.MongoReplicaSet()), testserver.Start(t, testserver.Redis())
 	out, err := demotest.Run(t, "-store", mongod.URL, "-redis", redisServer.URL)
 	require.NoError(t, err, out)
 	assert.Contains(t, out, "ok: coupons handed out: 100")
 	assert.Contains(t, out, "ok: payments by gift card: 71")
+	assert.Regexp(t, `(?m)^turnlock_document_writes_total\{.*turnlock_outcome="ok"\} [1-9]`, out)
 
 	out, err = demotest.Run(t, "-store", mongod.URL)
 	require.NoError(t, err, out)

@@ -37,6 +37,7 @@ type shop struct {
 	views             *mongodoc.Counter
 	locks             *turnlock.Client
 	spending          *serial.Queue[int64, int64] // nil without Redis
+	metrics           http.Handler
 }
 
 func (s *shop) routes() http.Handler {
@@ -54,6 +55,7 @@ func (s *shop) routes() http.Handler {
 	} {
 		mux.Handle(pattern, handle)
 	}
+	mux.Handle("GET /metrics", s.metrics)
 	return mux
 }
 
