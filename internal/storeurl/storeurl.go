@@ -57,15 +57,17 @@ func (u *URL) parseQuery(query string) error {
 	if strings.Contains(query, ";") {
 		return invalid("the URL's parameters have a semicolon; separate them with &, or write it as %%3B")
 	}
-	seen := map[string]bool{}
+	seen, afterPassword := map[string]bool{}, false
 	for param := range strings.SplitSeq(query, "&") {
 		if strings.TrimSpace(param) == "" {
 			continue
 		}
-		name, value, _ := strings.Cut(param, "=")
+		name, value, named := strings.Cut(param, "=")
 		name, value = strings.ToLower(strings.TrimSpace(name)), strings.TrimSpace(value)
 		_, err := url.QueryUnescape(value)
 		switch {
+		case afterPassword && !named: // most likely the rest of that password
+			return invalid("a URL parameter after a password has no value; write an & in a password as %%26")
 		case err != nil:
 			return invalid("the URL parameter %q has a %% that is not an escape; write it as %%25", name)
 		case name == "readpreferencetags": // MongoDB's list, which may end with an empty item
@@ -74,7 +76,7 @@ func (u *URL) parseQuery(query string) error {
 		case seen[name]:
 			return invalid("the URL parameter %q is given twice", name)
 		}
-		seen[name] = true
+		seen[name], afterPassword = true, strings.HasSuffix(name, "password")
 		u.params = append(u.params, name+"="+value)
 	}
 	return nil

@@ -70,6 +70,7 @@ func TestSentinelURLs(t *testing.T) {
 
 	requireRefused(t, edit(":secret@", ":secrets@"), store.ErrRefused, "WRONGPASS")
 	requireRefused(t, edit("=sentinel-secret", "=secret"), store.ErrRefused, "WRONGPASS")
+	requireRefused(t, edit("=sentinel-secret", "=sentinel&secret"), store.ErrInvalid, "%26")
 	requireRefused(t, edit("/locks", "/other"), store.ErrInvalid, "no primary of that name")
 	requireRefused(t, edit("/locks", ""), store.ErrInvalid, "needs the name")
 	requireRefused(t, set.URL+"&replica_only=true", store.ErrInvalid, "replica_only")
