@@ -102,6 +102,9 @@ func TestTaskThatAReplicaLacksIsNeitherAcceptedNorApplied(t *testing.T) {
 
 	require.NoError(t, set.Nodes[1].Signal(syscall.SIGSTOP))
 	go func() { assert.NoError(t, q.Submit(s.ctx, "doc", 2)); happened <- "accepted" }()
+	// The task is then sent again, and looked for, on connections that have written nothing.
+	s.await(q, serial.Stats{Pending: 1})
+	require.NoError(t, set.Do(t.Context(), set.Nodes[0], "client", "kill", "type", "normal").Err())
 	select {
 	case what := <-happened:
 		require.FailNow(t, "the task was "+what)
