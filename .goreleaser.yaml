@@ -5,7 +5,7 @@ project_name: turnlock
 builds:
   - main: ./cmd/turnlock
     env: [CGO_ENABLED=0]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true]
     # The version needs no flag: the Go toolchain stamps the tag on the program.
     ldflags: [-s -w]
     goos: [linux, darwin, windows]

@@ -97,7 +97,7 @@ locks in a database that you already have. Name it with --store or TURNLOCK_STOR
 	root.PersistentFlags().StringVar(&a.store, "store", "",
 		"`URL` of the store: sqlite:PATH, redis://, mongodb://... (default $TURNLOCK_STORE, or a file on this host)")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print errors only")
-	root.AddCommand(a.runCommand(), a.onceCommand(), a.holdCommand(), a.lsCommand(), a.revokeCommand(), a.compareCommand())
+	root.AddCommand(a.runCommand(), a.onceCommand(), a.holdCommand(), a.lsCommand(), a.revokeCommand(), a.doctorCommand(), a.compareCommand())
 	addCompletion(root)
 	root.SetArgs(args)
 	logging.Disable()            // go-redis would repeat each failed connection on stderr
