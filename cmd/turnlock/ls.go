@@ -23,9 +23,10 @@ type lsFlags struct {
 func (a *app) lsCommand() *cobra.Command {
 	f := lsFlags{interval: duration(time.Second)}
 	cmd := &cobra.Command{
-		Use:     "ls [flags] [PREFIX]",
-		Aliases: []string{"list"},
-		Short:   "List the holders and waiters of locks",
+		Use:        "ls [flags] [PREFIX]",
+		Aliases:    []string{"list"},
+		SuggestFor: []string{"status", "ps", "watch", "top"},
+		Short:      "List the holders and waiters of locks",
 		Long: `List the holders and waiters of the locks whose names start with PREFIX.
 
 With --watch a terminal shows them live, until Ctrl-C. Anything else, and --json,
@@ -55,7 +56,7 @@ gets a new listing whenever a holder or a waiter has come, gone or changed state
 			case f.json:
 				return emit(jsonText(listedLocks(states), "  ") + "\n")
 			}
-			return emit(table(tableRows(states)))
+			return emit(table(tableRows(states), true))
 		},
 	}
 	flags := cmd.Flags()
@@ -112,16 +113,17 @@ func listedLocks(states []turnlock.State) []listedLock {
 	return locks
 }
 
-// tableRows returns a line for each holder and waiter, with tabs between its cells.
-func tableRows(states []turnlock.State) (rows []string) {
+// row is a holder or a waiter, ready to be printed.
+type row struct{ name, state, mode, owner, token, age, left string }
+
+func tableRows(states []turnlock.State) (rows []row) {
 	add := func(name string, entries []turnlock.Entry, usual string) {
 		for _, e := range entries {
 			mode := e.Mode.String()
 			if e.Limit > 0 {
 				mode += fmt.Sprintf("(%d/%d)", e.Weight, e.Limit)
 			}
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%s\t%s",
-				cell(name), stateOf(e, usual), mode, cell(e.Owner), e.Token, brief(e.Age), brief(e.TimeLeft)))
+			rows = append(rows, row{cell(name), stateOf(e, usual), mode, cell(e.Owner), fmt.Sprint(e.Token), brief(e.Age), brief(e.TimeLeft)})
 		}
 	}
 	for _, s := range states {
@@ -131,12 +133,14 @@ func tableRows(states []turnlock.State) (rows []string) {
 	return rows
 }
 
-func table(rows []string) string {
+func table(rows []row, tokens bool) string {
 	var text strings.Builder
 	aligned := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(aligned, "NAME\tSTATE\tMODE\tOWNER\tTOKEN\tAGE\tLEFT")
-	for _, row := range rows {
-		fmt.Fprintln(aligned, row)
+	for _, r := range append([]row{{"NAME", "STATE", "MODE", "OWNER", "TOKEN", "AGE", "LEFT"}}, rows...) {
+		if r.token += "\t"; !tokens {
+			r.token = ""
+		}
+		fmt.Fprintf(aligned, "%s\t%s\t%s\t%s\t%s%s\t%s\n", r.name, r.state, r.mode, r.owner, r.token, r.age, r.left)
 	}
 	_ = aligned.Flush() // a Builder can't fail
 	return text.String()

@@ -110,7 +110,10 @@ locks in a database that you already have. Name it with --store or TURNLOCK_STOR
 	exit, ok := errors.AsType[*exitError](err)
 	if !ok { // from cobra, or from a check of the arguments
 		say("%v", err)
-		fmt.Fprintf(os.Stderr, "Usage: %s\nSee '%s --help'.\n", cmd.UseLine(), cmd.CommandPath())
+		if cmd.HasParent() {
+			fmt.Fprintf(os.Stderr, "Usage: %s\n", cmd.UseLine())
+		}
+		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
 		return exitUsage
 	}
 	if exit.err != nil {

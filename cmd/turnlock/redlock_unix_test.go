@@ -25,5 +25,6 @@ func TestTheCommandWorksOnRedlockWithANodeDead(t *testing.T) {
 	h.start("turnlock revoke job").exits(0)
 	holder.exits(76)
 	next.exits(0).stdout.expect("next")
+	h.start(`sh -c 'turnlock run --store "$TURNLOCK_STORE&max_ttl=10" other -- true'`).exits(0)
 	h.start("turnlock run --ttl 5m job -- true").stderr.expect("max_ttl")
 }

@@ -11,8 +11,9 @@ import (
 
 func (a *app) revokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "revoke NAME",
-		Short: "Tell the holders of a lock to stop",
+		Use:        "revoke NAME",
+		SuggestFor: []string{"unlock", "release", "kill", "rm"},
+		Short:      "Tell the holders of a lock to stop",
 		Long: `Tell every holder of the lock NAME to stop, print who they were, and return. The lock
 passes on when they have stopped or their leases end, so holders never overlap.`,
 		Example: `  turnlock revoke backup

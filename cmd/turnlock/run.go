@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,9 @@ func (a *app) prepare(f *runFlags, name string, argv []string, stdout *os.File) 
 			a.notice("%s has exited; holding %q until its background processes end", cell(argv[0]), name)
 		},
 	})
+	if _, unstartable := errors.AsType[*supervise.StartError](err); unstartable && strings.ContainsAny(argv[0], " ;|&") {
+		err = fmt.Errorf("%w; for a line of shell, put sh -c before it", err)
+	}
 	if err != nil {
 		return nil, jobError(err)
 	}

@@ -59,6 +59,7 @@ func TestTheCommandGetsOurFilesAndWeGetItsStatus(t *testing.T) {
 
 func TestAMissingCommandIsReportedWithoutWaiting(t *testing.T) {
 	h := newHost(t)
+	h.start("turnlock run job -- 'cd /srv && make'").exits(127).stderr.expect("sh -c")
 	h.hold("job")
 	h.start("turnlock run job -- no-such-program").exits(127).stderr.expect(`"no-such-program".*not found`)
 	h.start("turnlock run job -- ./locks.db").exits(126).stderr.expect("permission denied")
@@ -174,6 +175,8 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 	h := newHost(t)
 	for line, cause := range map[string]string{
 		"":                                 "subcommand is missing",
+		"unlock job":                       "revoke",
+		"doctor redis://db":                "--store",
 		"rnu":                              `unknown command "rnu"`,
 		"revoke":                           "name is missing",
 		"hold":                             "name is missing",

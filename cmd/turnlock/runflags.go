@@ -25,8 +25,9 @@ type runFlags struct {
 func (a *app) runCommand() *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
-		Use:   "run [flags] NAME -- COMMAND [ARG...]",
-		Short: "Run a command while holding a lock",
+		Use:        "run [flags] NAME -- COMMAND [ARG...]",
+		SuggestFor: []string{"lock", "exec"},
+		Short:      "Run a command while holding a lock",
 		Long: `Wait for the lock NAME, run COMMAND, and release the lock when COMMAND and its
 background processes have ended. If the lock is about to be lost they get TERM,
 then KILL. COMMAND finds the fencing token in $TURNLOCK_TOKEN.

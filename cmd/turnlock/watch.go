@@ -72,7 +72,7 @@ func (l *changeLog) show(states []turnlock.State, failure error) (err error) {
 	case l.json:
 		_, err = fmt.Println(jsonText(listedLocks(states), ""))
 	default:
-		_, err = fmt.Printf("%s\n%s\n", summary(states), table(tableRows(states)))
+		_, err = fmt.Printf("%s\n%s\n", summary(states), table(tableRows(states), true))
 	}
 	l.last = b.String()
 	return err
@@ -107,13 +107,13 @@ func screenLines(states []turnlock.State, failure error, width, height int) []st
 	const above = 3 // the summary, a gap and the heading
 	room := max(height-above, 1)
 	holders, waiters := census(states)
-	var rows []string
+	var rows []row
 	if holders+waiters <= room {
 		rows = tableRows(states)
 	} else {
 		rows = crowdedRows(states, room)
 	}
-	text := summary(states) + "\n\n" + table(rows)
+	text := summary(states) + "\n\n" + narrowTable(rows, width)
 	if holders+waiters > room {
 		text += fmt.Sprintf("(%d of %d shown, longest queues first)\n", len(rows), holders+waiters)
 	}
@@ -121,8 +121,31 @@ func screenLines(states []turnlock.State, failure error, width, height int) []st
 	return lines[:min(len(lines), height)]
 }
 
+// narrowTable gives up the tokens, and then the middle of long names, to fit a width.
+func narrowTable(rows []row, width int) string {
+	const shortestName = 16
+	excess := func(text string) int {
+		heading, _, _ := strings.Cut(text, "\n")
+		return len(heading) + len("59m59s") - len("LEFT") - width
+	}
+	text := table(rows, true)
+	if excess(text) > 0 {
+		text = table(rows, false)
+	}
+	if over := excess(text); over > 0 {
+		keep := max(strings.Index(text, "STATE")-len("  ")-over, shortestName) - 1
+		for i, r := range rows {
+			if name := []rune(r.name); len(name) > keep+1 {
+				rows[i].name = string(name[:keep/2]) + "…" + string(name[len(name)-(keep+1)/2:])
+			}
+		}
+		text = table(rows, false)
+	}
+	return text
+}
+
 // crowdedRows leaves one line of the room for a footer.
-func crowdedRows(states []turnlock.State, room int) (rows []string) {
+func crowdedRows(states []turnlock.State, room int) (rows []row) {
 	states = slices.Clone(states)
 	slices.SortFunc(states, func(a, b turnlock.State) int {
 		return cmp.Or(cmp.Compare(len(b.Waiters), len(a.Waiters)), strings.Compare(a.Name, b.Name))

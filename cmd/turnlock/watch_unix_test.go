@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +40,17 @@ func TestWatchRedrawsATerminal(t *testing.T) {
 	s.expect(`locks: 0`)
 	s.press(ctrlC)
 	assert.Equal(t, "130", s.status())
+}
+
+func TestANarrowScreenKeepsTheTimesAndBothEndsOfAName(t *testing.T) {
+	states := []turnlock.State{{
+		Name:    "start/" + strings.Repeat("é", 100) + "/end",
+		Holders: []turnlock.Entry{{Mode: turnlock.ModeWrite, Owner: "web1:4121", Token: 1798919881204417, TimeLeft: time.Minute}},
+	}}
+	assert.Contains(t, screenLines(states, nil, 200, 24)[3], "1798919881204417")
+	narrow := screenLines(states, nil, 80, 24)[3]
+	assert.Regexp(t, `^start/é+…é+/end +held +write +web1:4121 +0s +1m0s$`, narrow)
+	assert.LessOrEqual(t, len([]rune(narrow)), 80)
 }
 
 func TestTheScreenFitsAndShowsTheLongestQueue(t *testing.T) {
