@@ -12,7 +12,7 @@ func TestAProgramLinksOnlyTheDriversOfItsStores(t *testing.T) {
 	const redis, mongo, sqlite = "github.com/redis/", "go.mongodb.org/", "modernc.org/"
 	for packages, wanted := range map[string]string{
 		". ./once/... ./store/memstore ./store/esstore ./esdoc": "",
-		"./store/redisstore ./store/redlock ./serial":           redis,
+		"./store/redisstore ./store/redlock":                    redis,
 		"./store/mongostore ./mongodoc":                         mongo,
 		"./store/sqlitestore":                                   sqlite,
 	} {
