@@ -68,7 +68,12 @@ func killMongoPrimary(ctx context.Context, set *testserver.MongoSet, locks []loc
 	var asking errgroup.Group
 	for i, lock := range locks {
 		asking.Go(func() error {
+			// A plain update fails if it is sent before the driver has noticed the death.
 			unlock, err := lock(ctx, "failover", false)
+			for err != nil && ctx.Err() == nil && time.Since(died) < time.Minute {
+				time.Sleep(10 * time.Millisecond)
+				unlock, err = lock(ctx, "failover", false)
+			}
 			if err != nil {
 				return err
 			}

@@ -99,6 +99,7 @@ func TestTaskThatAReplicaLacksIsNeitherAcceptedNorApplied(t *testing.T) {
 	}, serial.WorkOptions{TTL: time.Minute})
 	require.NoError(t, receive(t, s.start(q, "doc", 1)).err)
 	receive(t, happened)
+	q = s.openOnSet(set) // waits until the replica has all that the worker wrote
 
 	require.NoError(t, set.Nodes[1].Signal(syscall.SIGSTOP))
 	go func() { assert.NoError(t, q.Submit(s.ctx, "doc", 2)); happened <- "accepted" }()
