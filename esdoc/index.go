@@ -146,15 +146,8 @@ func failed(ctx context.Context, kind, last error) error {
 	case ended == nil:
 		return fmt.Errorf("%w: %s", kind, last.Error())
 	case errors.Is(ended, context.Canceled) && errors.Is(kind, turnlock.ErrUnavailable):
-		return withCause(ctx)
+		return combine.Ended(ctx)
 	default:
-		return fmt.Errorf("%w: %w: %s", kind, withCause(ctx), last.Error())
+		return fmt.Errorf("%w: %w: %s", kind, combine.Ended(ctx), last.Error())
 	}
-}
-
-func withCause(ctx context.Context) error {
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return fmt.Errorf("%w: %w", ctx.Err(), cause)
-	}
-	return context.Cause(ctx)
 }

@@ -353,16 +353,21 @@ func unsplit(err error) error {
 	return err
 }
 
-// ended returns an error that matches the context's error and its cause.
-func ended(ctx context.Context, contended bool) error {
+// Ended returns an error that matches the context's error and its cause.
+func Ended(ctx context.Context) error {
 	err := context.Cause(ctx)
 	if !errors.Is(err, ctx.Err()) {
-		err = fmt.Errorf("%w: %w", ctx.Err(), err)
-	}
-	if contended {
-		return fmt.Errorf("%w, after a %w with other writers", err, turnlock.ErrConflict)
+		return fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
 	return err
+}
+
+// ended is [Ended] for a call that may have met a conflict.
+func ended(ctx context.Context, contended bool) error {
+	if contended {
+		return fmt.Errorf("%w, after a %w with other writers", Ended(ctx), turnlock.ErrConflict)
+	}
+	return Ended(ctx)
 }
 
 // pacer spaces out a run of attempts.
