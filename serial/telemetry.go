@@ -37,7 +37,8 @@ func (q *Queue[T, R]) pollBacklog() {
 		return
 	}
 	// The callback keeps only the inner queue alive.
-	stop := q.watch.Poll([]*observe.Metric{observe.QueuePending, observe.QueueDead, observe.QueueOldest}, q.queue.backlog)
+	inner := q.queue
+	stop := q.watch.Poll([]*observe.Metric{observe.QueuePending, observe.QueueDead, observe.QueueOldest}, inner.backlog)
 	runtime.AddCleanup(q, func(stop func()) { go stop() }, stop) // stop waits for a collection
 }
 
