@@ -144,6 +144,20 @@ func TestLostAnswerAndADeleteIsAnUnknownOutcome(t *testing.T) {
 	require.Equal(t, `{"stock":50}`, f.stored("a"))
 }
 
+// The vendors' clients resend after a lost answer, and report only the second one.
+func TestAClientsOwnResendIsNoticed(t *testing.T) {
+	f := newFixture(t, "")
+	at, err := esdoc.Create(t.Context(), f.Index, "a", item{})
+	require.NoError(t, err)
+	x := f.via(func(req *http.Request) (*http.Response, error) {
+		f.discard(func() (*http.Response, error) { return f.cluster.Perform(req) })
+		req.Body, _ = req.GetBody()
+		return f.cluster.Perform(req)
+	}, esdoc.Config{})
+	require.ErrorIs(t, x.Delete(t.Context(), "a", at), turnlock.ErrUnknownOutcome, "it was this call that deleted it")
+	require.Empty(t, f.stored("a"))
+}
+
 // A replica may lag behind the write that caused a conflict.
 func TestLaggingReadDoesNotHideTheWrite(t *testing.T) {
 	f := newFixture(t, "")

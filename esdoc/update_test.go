@@ -63,6 +63,31 @@ func TestCreateOnlyAndReplaceHaveOneWinner(t *testing.T) {
 	})
 }
 
+// They gather behind a call that changes nothing, so all find their revision in one read.
+func TestReplacesThatShareAWriteHaveOneWinner(t *testing.T) {
+	f, ctx := newFixture(t, ""), t.Context()
+	at, err := esdoc.Create(ctx, f.Index, "a", item{})
+	require.NoError(t, err)
+	var started, done sync.WaitGroup
+	var winners atomic.Int64
+	_, _, err = esdoc.Update(ctx, f.Index, "a", func(*item) error {
+		for n := range int64(20) {
+			started.Add(1)
+			done.Go(func() {
+				started.Done()
+				if _, err := esdoc.Replace(ctx, f.Index, "a", at, item{Stock: n}); !errors.Is(err, turnlock.ErrConflict) {
+					winners.Add(1)
+				}
+			})
+		}
+		started.Wait()
+		return nil
+	})
+	done.Wait()
+	require.NoError(t, err)
+	require.EqualValues(t, 1, winners.Load())
+}
+
 func TestEveryKindOfWriteEndsARevision(t *testing.T) {
 	f, ctx := newFixture(t, ""), t.Context()
 	lease := lockOn(t, memstore.New(), "name")

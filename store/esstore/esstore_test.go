@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/turnlock/turnlock/internal/estest"
 	"github.com/turnlock/turnlock/internal/oncetest"
@@ -37,6 +40,22 @@ func TestIdempotency(t *testing.T) {
 func TestManyKeysLeaveNothingBehind(t *testing.T) {
 	cluster := estest.Shared(t)
 	oncetest.ManyKeys(t, oncetest.URL(esstore.Open, cluster.URL+"?index="+cluster.Name(t)), 2000)
+}
+
+// A get can show a write that a failover then undoes, so no grant may rest on it.
+func TestOnlyAWritesSnapshotIsCommitted(t *testing.T) {
+	t.Parallel()
+	cluster := estest.Shared(t)
+	s, err := esstore.New(t.Context(), cluster.Perform, esstore.Options{Index: cluster.Name(t)})
+	require.NoError(t, err)
+	join := store.Join{ID: "a", Count: 1, Weight: 1, Capacity: 1, TTL: time.Minute}
+	written, err := s.Apply(t.Context(), []store.Change{{Key: "key", Joins: []store.Join{join}}})
+	require.NoError(t, err)
+	read, err := s.Read(t.Context(), []string{"key"})
+	require.NoError(t, err)
+	require.Len(t, read[0].Entries, 1)
+	require.False(t, written[0].Tentative)
+	require.True(t, read[0].Tentative)
 }
 
 func TestConformance(t *testing.T) { storetest.Run(t, backend(t, open)) }
