@@ -85,7 +85,9 @@ func (c *Client) request(opts []Option) (request, error) {
 	}
 	r := c.defaults
 	for _, opt := range opts {
-		opt(&r)
+		if opt != nil {
+			opt(&r)
+		}
 	}
 	return r, r.check(c.traits.MaxLease)
 }

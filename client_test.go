@@ -59,6 +59,7 @@ func TestBadArgumentsNameTheirCauseAndReachNoStore(t *testing.T) {
 	lock := func(name string, opts ...turnlock.Option) error { _, err := c.Lock(ctx, name, opts...); return err }
 	acquire := func(limit, weight int) error { _, err := c.Semaphore("s", limit).Acquire(ctx, weight); return err }
 	lockAll := func(names ...string) error { _, err := c.LockAll(ctx, names); return err }
+	nothing := func(context.Context, *turnlock.Lease) error { return nil }
 	_, badConfig := turnlock.New(memstore.New(), turnlock.Config{TTL: -time.Second})
 	for cause, err := range map[string]error{
 		"the name is empty":            lock(""),
@@ -77,11 +78,19 @@ func TestBadArgumentsNameTheirCauseAndReachNoStore(t *testing.T) {
 		"name \"\\xfe\" is not valid":  lockAll("a", "\xfe"),
 		"the TTL is -1s":               badConfig,
 		"can't use Shared or NoWait":   c.Lead(ctx, "a", nil, turnlock.Shared()),
-		"semaphore has no shared mode": c.Semaphore("s", 2).With(ctx, 1, nil, turnlock.Shared()),
+		"semaphore has no shared mode": c.Semaphore("s", 2).With(ctx, 1, nothing, turnlock.Shared()),
+		"the function is nil":          c.WithLock(ctx, "a", nil),
+		"function is nil":              c.Semaphore("s", 2).With(ctx, 1, nil),
+		"is nil":                       c.Lead(ctx, "a", nil),
 	} {
 		assert.ErrorIs(t, err, turnlock.ErrInvalid, cause)
 		assert.ErrorContains(t, err, cause)
 	}
+}
+
+func TestAnOptionThatWasLeftNilIsSkipped(t *testing.T) {
+	var maybe turnlock.Option
+	assert.Equal(t, turnlock.ModeRead, lock(t, open(t, memstore.New()), "a", maybe, turnlock.Shared()).Mode())
 }
 
 func TestStoreCallsCarryNothingOfTheCallersContext(t *testing.T) {

@@ -27,6 +27,9 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context,
 	if r.shared || r.noWait {
 		return invalid("a leader can't use Shared or NoWait")
 	}
+	if fn == nil {
+		return errNoFunc
+	}
 	r.alone = true
 	for {
 		l, err := c.lock(ctx, name, r)

@@ -48,12 +48,17 @@ func with(opts []Option, more ...Option) []Option { return append(slices.Clip(op
 // A release that the store didn't confirm is not an error here: the work was done
 // under the lock, and the release is retried in the background.
 func (c *Client) WithLock(ctx context.Context, name string, fn func(context.Context, *Lease) error, opts ...Option) error {
+	if fn == nil {
+		return errNoFunc
+	}
 	l, err := c.Lock(ctx, name, opts...)
 	if err != nil {
 		return err
 	}
 	return l.run(ctx, fn)
 }
+
+var errNoFunc = invalid("the function is nil")
 
 func (l *Lease) run(ctx context.Context, fn func(context.Context, *Lease) error) (err error) {
 	defer func() {

@@ -44,6 +44,9 @@ func (s Semaphore) TryAcquire(ctx context.Context, weight int, opts ...Option) (
 
 // With runs fn under weight permits, as [Client.WithLock] does under a lock.
 func (s Semaphore) With(ctx context.Context, weight int, fn func(context.Context, *Lease) error, opts ...Option) error {
+	if fn == nil {
+		return errNoFunc
+	}
 	l, err := s.Acquire(ctx, weight, opts...)
 	if err != nil {
 		return err

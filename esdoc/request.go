@@ -54,7 +54,9 @@ type FencedError = fencing.Error
 func newRequest(id string, allowed options, opts []Option) (*request, error) {
 	r := &request{Ref: esrest.Ref{ID: id}, ceiling: math.MaxInt64}
 	for _, opt := range opts {
-		opt(r)
+		if opt != nil {
+			opt(r)
+		}
 	}
 	switch extra := r.given &^ allowed; {
 	case extra&withFence != 0:

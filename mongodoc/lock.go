@@ -90,6 +90,9 @@ func (ls *Locks) WithLock(ctx context.Context, id any, fn func(context.Context, 
 	if err != nil {
 		return err
 	}
+	if fn == nil {
+		return invalid("the function is nil")
+	}
 	l := &Lease{c: ls.c, id: docID}
 	var fnErr error
 	err = ls.client.WithLock(ctx, docID.key, func(ctx context.Context, lease *turnlock.Lease) error {

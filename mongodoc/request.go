@@ -70,7 +70,9 @@ func Returning(value *int64) Option {
 func parseOptions(allowed optionSet, opts []Option) (*request, error) {
 	r := &request{ceiling: math.MaxInt64}
 	for _, opt := range opts {
-		opt(r)
+		if opt != nil {
+			opt(r)
+		}
 	}
 	if extra := r.given &^ allowed; extra != 0 {
 		return nil, invalid("the option %s doesn't apply to this call", optionNames[extra&-extra])

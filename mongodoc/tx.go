@@ -134,6 +134,9 @@ func AfterCommit(ctx context.Context, hook func(context.Context)) error {
 // Inside another transaction Run calls fn once, as a part of it. MongoDB can't undo only a
 // part, so if fn fails an outer Run fails too, even if its callback ignores the error.
 func (t *Transactor) Run(ctx context.Context, fn func(context.Context) error) error {
+	if fn == nil {
+		return doom(ctx, txError(turnlock.ErrInvalid, errors.New("the function is nil")))
+	}
 	return t.run(ctx, t.opts.Attempts, fn)
 }
 

@@ -60,7 +60,9 @@ func DoOrRecover[T any](
 ) (Result[T], error) {
 	c := call[T]{settings: settings{retain: DefaultRetention}}
 	for _, opt := range opts {
-		opt(&c.settings)
+		if opt != nil {
+			opt(&c.settings)
+		}
 	}
 	if client == nil || fn == nil {
 		return Result[T]{}, invalid("the client or the function is nil")

@@ -44,7 +44,7 @@ func Open(ctx context.Context, url string) (*turnlock.Client, error) {
 	return OpenWith(ctx, url, turnlock.Config{})
 }
 
-// OpenWith is [Open] with a configuration.
+// OpenWith is [Open] with a configuration, such as a default TTL or telemetry.
 func OpenWith(ctx context.Context, url string, cfg turnlock.Config) (*turnlock.Client, error) {
 	u, err := storeurl.Parse(url)
 	if err != nil {

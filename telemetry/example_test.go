@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 
@@ -42,7 +43,7 @@ func Example() {
 
 	metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{}) // mount it at /metrics
 	scrape := httptest.NewRecorder()
-	metrics.ServeHTTP(scrape, httptest.NewRequest("GET", "/metrics", nil))
+	metrics.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for line := range strings.Lines(scrape.Body.String()) {
 		if strings.HasPrefix(line, "turnlock_lock_wait_duration_seconds_count") {
 			fmt.Print(line)
