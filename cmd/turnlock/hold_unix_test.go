@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/turnlock/turnlock/internal/testserver"
 )
 
 // event waits for the next line of `hold --json`.
@@ -75,6 +77,17 @@ func TestHoldReportsAnOutageWhileTheLeaseStillLasts(t *testing.T) {
 	assert.Equal(t, grant.Token, loss.Token)
 	assert.Positive(t, *loss.TimeLeft)
 	holder.exits(76) // though its input stays open
+}
+
+func TestHoldPromisesNoTimeOnceTheStoreHasLostTheLock(t *testing.T) {
+	h := newHost(t)
+	server := testserver.Start(t, testserver.Redis())
+	h.use(server.URL)
+	holder := h.start("turnlock hold --json job")
+	holder.event("granted")
+	require.NoError(t, server.Restart(t.Context(), testserver.LoseData))
+	assert.Zero(t, *holder.event("lost").TimeLeft)
+	holder.exits(76)
 }
 
 func TestAfterALossOnlyTheEndOfTheInputReleases(t *testing.T) {

@@ -59,15 +59,24 @@ func (a *app) storeURL(cmd *cobra.Command) (string, error) {
 	return "sqlite:" + path, nil
 }
 
-// withClient opens the store for one short request.
-func (a *app) withClient(cmd *cobra.Command, request func(context.Context, *turnlock.Client) error) error {
+// connect opens the store for a subcommand that takes no lock.
+func (a *app) connect(cmd *cobra.Command) (*turnlock.Client, error) {
 	address, err := a.storeURL(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	client, err := open(cmd.Context(), address)
 	if err != nil {
-		return storeError(err)
+		return nil, storeError(err)
+	}
+	return client, nil
+}
+
+// withClient opens the store for one short request.
+func (a *app) withClient(cmd *cobra.Command, request func(context.Context, *turnlock.Client) error) error {
+	client, err := a.connect(cmd)
+	if err != nil {
+		return err
 	}
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), listTimeout)

@@ -21,13 +21,9 @@ const crowdedWaiters = 3
 
 // watch lists the locks again and again, until a signal ends the process.
 func (a *app) watch(cmd *cobra.Command, f *lsFlags, prefix string) error {
-	address, err := a.storeURL(cmd)
+	client, err := a.connect(cmd)
 	if err != nil {
 		return err
-	}
-	client, err := open(cmd.Context(), address)
-	if err != nil {
-		return storeError(err)
 	}
 	defer client.Close()
 

@@ -90,9 +90,9 @@ func TestEveryNodeIsCheckedWhenAllAreFarAway(t *testing.T) {
 	t.Parallel()
 	ns := startNodes(t)
 	var addrs []string
-	for i, delay := range []time.Duration{50, 50, 70} {
+	for i, ms := range []int{50, 50, 70} {
 		link := faultproxy.Start(t, ns[i%2].Addr)
-		link.SetDelay(delay * time.Millisecond)
+		link.SetDelay(time.Duration(ms) * time.Millisecond)
 		addrs = append(addrs, link.Addr)
 	}
 	_, err := redlock.Open(t.Context(), "redlock://"+strings.Join(addrs, ","))
