@@ -16,6 +16,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -69,7 +70,8 @@ var (
 	statsSource string
 	statsScript = redis.NewScript(statsSource)
 
-	validName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
+	// The command links this package, and every start of it would pay for the compiling.
+	validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`) })
 )
 
 // Options sets up a [Queue]. The zero value is ready to use.
@@ -128,7 +130,7 @@ func New[T, R any](ctx context.Context, client redis.UniversalClient, docs *mong
 	switch {
 	case docs == nil:
 		return nil, invalid("the collection is nil")
-	case !validName.MatchString(name):
+	case !validName().MatchString(name):
 		return nil, invalid("the queue's name is %.80q; use 1 to 64 letters, digits, hyphens and underscores", name)
 	case opts.Partitions < 0 || opts.Partitions > MaxPartitions:
 		return nil, invalid("%d partitions were asked for; use 1 to %d", opts.Partitions, MaxPartitions)

@@ -140,5 +140,10 @@ func (r *Report) faults() (found []string) {
 	return found
 }
 
-// per100 returns n for each 100 of a result's sales.
-func per100(n *int64, r Result) float64 { return 100 * float64(*n) / float64(max(r.Sales, 1)) }
+// per100 returns n for each 100 of a result's sales, or 0 if it is unknown.
+func per100(n *int64, r Result) float64 {
+	if n == nil {
+		return 0
+	}
+	return 100 * float64(*n) / float64(max(r.Sales, 1))
+}

@@ -64,14 +64,14 @@ func printable(text string) string {
 	}, text)
 }
 
-// Workload describes the callers, the items and the time.
-func (r *Report) Workload() string {
+// workload describes the callers, the items and the time.
+func (r *Report) workload() string {
 	return fmt.Sprintf("%s × %s on %s, %s for each strategy", plural(r.Clients, "client"), plural(r.Goroutines, "goroutine"),
 		plural(r.Items, "item"), time.Duration(math.Round(r.Seconds*float64(time.Second))))
 }
 
-// Legend explains the figures that their headings don't.
-func (r *Report) Legend() string {
+// legend explains the figures that their headings don't.
+func (r *Report) legend() string {
 	text := fmt.Sprintf("Conflicts and retries are per 100 sales. Oversold is the orders in the database beyond the stock, "+
 		"after every caller rushed for an item's last %d units.", r.LastUnits)
 	for _, res := range r.Results {

@@ -2,86 +2,91 @@ package compare
 
 import (
 	_ "embed"
-	"html/template"
 	"io"
-	"math"
 	"slices"
-
-	"github.com/dustin/go-humanize"
 )
 
-//go:embed page.html
-var pageSource string
+//go:embed page.css
+var pageStyle markup
 
-// page is what the template sees.
-type page struct {
-	*Report
-	Rows  []pageRow
-	Ticks []tick
-}
-
-// A pageRow has a result's figures as text, and the lengths of its marks in percent.
-type pageRow struct {
-	Result
-	Bad, Chosen                                bool
-	Rate, Median, Tail, Conflicted, Retried    string
-	RateBar, MedianAt, TailAt                  float64
-	ConflictBar, RetryBar, StockBar, ExcessBar float64
-}
-
-// A tick labels a power of ten on the axis of latencies.
-type tick struct {
-	At    float64
-	Label string
-}
+const pageFrame = `<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Strategies compared on %s</title>
+<style>
+%s</style>
+</head>
+<body>
+<main>
+<header>
+<h1>Strategies compared on %[1]s</h1>
+<p class="soft">%[3]s</p>
+<p class="soft">%s</p>
+<p class="soft">%s, by turnlock compare</p>
+</header>
+%s
+</main>
+</body>
+</html>
+`
 
 // WriteHTML writes the report as one page, which loads nothing and runs no script.
 func (r *Report) WriteHTML(w io.Writer) error {
-	t, err := template.New("page").Funcs(template.FuncMap{"count": count[int64]}).Parse(pageSource)
-	if err != nil {
-		return err
-	}
-	return t.Execute(w, r.page())
+	advice := each(r.Recommendations, func(rec Recommendation) markup {
+		return tag(`<div class="card"><h3>%s</h3><strong>%s</strong><p>%s</p></div>`, rec.Job, rec.Strategy, rec.Why)
+	})
+	findings := each(r.Findings, func(text string) markup { return tag(`<li>%s</li>`, text) }) +
+		each(r.Skipped, func(s Skipped) markup { return tag(`<li class="soft">Not measured: %s %s.</li>`, s.Strategy, s.Reason) })
+	methods := each(r.Results, func(res Result) markup { return tag(`<dt>%s</dt><dd>%s</dd>`, res.Strategy, res.How) })
+	body := section("Recommendation", `<section class="advice">%s</section>`, advice) +
+		section("Findings", `<section class="card"><ul>%s</ul></section>`, findings) +
+		section("Charts", `<section class="charts">%s</section>`, r.rateChart()+r.orderChart()+r.latencyChart()+r.wasteChart()) +
+		section("Figures", `<section class="card">%s</section>`, r.table()) +
+		section("What was run", `<dl class="card">%s</dl>`, methods)
+	page := tag(pageFrame, r.Server, pageStyle, r.workload(), r.Store, r.Time.Format("2 January 2006, 15:04 MST"), body)
+	_, err := io.WriteString(w, string(page))
+	return err
 }
 
-func (r *Report) page() page {
-	orZero := func(n *int64, res Result) float64 {
-		if n == nil {
-			return 0
-		}
-		return per100(n, res)
+// section is empty if its content is.
+func section(title string, frame, content markup) markup {
+	if content == "" {
+		return ""
 	}
-	const shortest = 0.001 // ms
-	quickest, slowest, conflicts, orders := math.MaxFloat64, shortest, 1.0, float64(LastUnits)
-	for _, res := range r.Results {
-		quickest, slowest = min(quickest, max(res.P50, shortest)), max(slowest, res.P99)
-		conflicts = max(conflicts, orZero(res.Conflicts, res), orZero(res.Retries, res))
-		orders = max(orders, float64(res.Orders), float64(LastUnits+res.Oversold))
-	}
-	percent := func(part, whole float64) float64 { return math.Round(1e4*part/whole) / 100 }
-	low := math.Floor(math.Log10(min(quickest, slowest)))
-	high := max(math.Ceil(math.Log10(slowest)), low+1)
-	at := func(ms float64) float64 { return percent(math.Log10(max(ms, shortest))-low, high-low) }
+	return tag("\n<h2>%s</h2>\n%s", title, tag(frame, content))
+}
 
-	p := page{Report: r}
-	for power := low; power <= high; power++ {
-		ms := math.Pow(10, power)
-		label := humanize.Ftoa(ms) + " ms"
-		if power >= 3 {
-			label = humanize.Ftoa(ms/1000) + " s"
-		}
-		p.Ticks = append(p.Ticks, tick{at(ms), label})
+func (r *Report) table() markup {
+	rows := each(r.Results, func(res Result) markup {
+		return tag(`<tr class="%s"><th scope="row">%s</th><td>%s</td><td>%s</td><td>%s</td><td>%s</td><td>%s</td><td>%s</td></tr>`,
+			r.class(res), res.Strategy, count(res.PerSecond), alarming(res, res.Oversold), latency(res.P50), latency(res.P99),
+			share(res.Conflicts, res), share(res.Retries, res))
+	})
+	return tag(`<p class="note">%s</p>
+<div class="scroll" tabindex="0"><table>
+<thead><tr><th>Strategy</th><th>Sales/s</th><th>Oversold</th><th>p50</th><th>p99</th><th>Conflicts</th><th>Retries</th></tr></thead>
+<tbody>%s</tbody>
+</table></div>`, r.legend(), rows)
+}
+
+// class gives a strategy its colour.
+func (r *Report) class(res Result) string {
+	switch {
+	case !res.trusted():
+		return "bad"
+	case slices.ContainsFunc(r.Recommendations, func(rec Recommendation) bool { return rec.Strategy == res.Strategy }):
+		return "chosen"
 	}
-	for _, res := range r.Results {
-		p.Rows = append(p.Rows, pageRow{
-			Result: res, Bad: !res.Safe || !res.Exact(),
-			Chosen: slices.ContainsFunc(r.Recommendations, func(rec Recommendation) bool { return rec.Strategy == res.Strategy }),
-			Rate:   count(res.PerSecond), Median: latency(res.P50), Tail: latency(res.P99),
-			Conflicted: share(res.Conflicts, res), Retried: share(res.Retries, res),
-			RateBar: percent(res.PerSecond, r.topRate()), MedianAt: at(res.P50), TailAt: at(res.P99),
-			ConflictBar: percent(orZero(res.Conflicts, res), conflicts), RetryBar: percent(orZero(res.Retries, res), conflicts),
-			StockBar: percent(float64(min(res.Orders, LastUnits)), orders), ExcessBar: percent(float64(res.Oversold), orders),
-		})
+	return ""
+}
+
+// alarming makes n stand out if the strategy oversold.
+func alarming(res Result, n int64) markup {
+	if res.Oversold > 0 {
+		return tag(`<b class="over">%s</b>`, count(n))
 	}
-	return p
+	return tag(`%s`, count(n))
 }

@@ -62,6 +62,8 @@ func (r Result) Exact() bool {
 	return r.LostUpdates == 0 && r.Oversold == 0 && r.Orders+r.Left == LastUnits
 }
 
+func (r Result) trusted() bool { return r.Safe && r.Exact() }
+
 // Skipped is a strategy that has no figures.
 type Skipped struct {
 	Strategy string `json:"strategy"`

@@ -74,7 +74,7 @@ func TestFindingsFollowTheFigures(t *testing.T) {
 	one.ServerConflicts = nil
 	r = concluded(one, many)
 	assert.Contains(t, r.Findings[0], "is unknown")
-	assert.Contains(t, r.Legend(), "clusterMonitor")
+	assert.Contains(t, r.legend(), "clusterMonitor")
 }
 
 func TestAnyFiguresMakeAReadableReport(t *testing.T) {
@@ -96,7 +96,7 @@ func TestAnyFiguresMakeAReadableReport(t *testing.T) {
 		}
 		require.NoError(t, r.WriteHTML(&rest))
 		require.NoError(t, r.WriteJSON(&rest))
-		for _, fault := range []string{"NaN", "Inf", "ZgotmplZ", "\x1b", "%!", "width: -", `"left: -`} {
+		for _, fault := range []string{"NaN", "Inf", "\x1b", "%!", "width: -", `"left: -`} {
 			require.NotContains(t, text.String()+rest.String(), fault)
 		}
 	})

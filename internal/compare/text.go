@@ -34,18 +34,18 @@ func (r *Report) WriteText(w io.Writer, colour bool) error {
 		}
 		return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 	}
-	fmt.Fprintf(&b, "%s at %s\n%s\n\n", paint(bold, r.Server), r.Store, r.Workload())
+	fmt.Fprintf(&b, "%s at %s\n%s\n\n", paint(bold, r.Server), r.Store, r.workload())
 	fmt.Fprintf(&b, textRow, "STRATEGY", "SALES/S", bar(0, barWidth), "P50", "P99", "CONFLICTS", "RETRIES", "OVERSOLD")
 	for _, res := range r.Results {
 		barStyle, soldStyle := green, plain
-		if !res.Safe || !res.Exact() {
+		if !res.trusted() {
 			barStyle, soldStyle = red, red
 		}
 		fmt.Fprintf(&b, textRow, res.Strategy, count(res.PerSecond), paint(barStyle, bar(res.PerSecond/r.topRate(), barWidth)),
 			latency(res.P50), latency(res.P99), share(res.Conflicts, res), share(res.Retries, res),
 			paint(soldStyle, fmt.Sprintf("%8s", count(res.Oversold))))
 	}
-	fmt.Fprintf(&b, "\n%s\n", paint(faint, fold(r.Legend(), "", "")))
+	fmt.Fprintf(&b, "\n%s\n", paint(faint, fold(r.legend(), "", "")))
 
 	list := func(title string, lines []string) {
 		if len(lines) > 0 {
