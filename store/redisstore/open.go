@@ -24,7 +24,7 @@ import (
 // tls_ca_file, tls_cert_file, tls_key_file and tls_server_name. Other parameters are
 // go-redis's. Closing the store closes the connection.
 func Open(ctx context.Context, url string) (*Store, error) {
-	client, opts, err := clientFor(url)
+	client, opts, err := Connect(url)
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}

@@ -39,6 +39,8 @@ var (
 	sweepScript = redisroute.NewScript(sweepSource)
 )
 
+var classify = redisroute.Classify
+
 // Options sets up a [Store]. The zero value is ready to use.
 type Options struct {
 	// Prefix starts the names of the hashes and of the channels. Empty means "turnlock:".

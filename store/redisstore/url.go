@@ -29,9 +29,12 @@ type target struct {
 	tls   *tls.Config
 }
 
-// clientFor returns a client that leaves deadlines and resending to the Turnlock client. It
-// has one pool for each server, since a second would recover from an outage at another time.
-func clientFor(text string) (redis.UniversalClient, Options, error) {
+// Connect returns the client and the options that [Open] would pass to [New] for a URL. It
+// sends nothing yet. The caller must close the client.
+//
+// The client leaves deadlines and resending to the Turnlock client. It has one pool for each
+// server, since a second would recover from an outage at another time.
+func Connect(text string) (redis.UniversalClient, Options, error) {
 	u, err := storeurl.ParseServer(text)
 	if err != nil {
 		return nil, Options{}, err
