@@ -30,6 +30,7 @@ var groups = []group{
 	{"once", "idempotency keys, all distinct; size of the result x goroutines", onceRows},
 	{"command", "turnlock run on SQLite, beside flock(1)", commandRows},
 	{"scaling", "microseconds for each lock and unlock, beside a job a tenth the size", scalingRows},
+	{"sizes", "microseconds for each item of a large job, beside a job a tenth the size", sizeRows},
 	{"leases", "one client holding 100,000 leases", leaseRows},
 }
 

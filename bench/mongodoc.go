@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -50,6 +51,11 @@ func mongodocRows(ctx context.Context, sc *scope) ([]row, error) {
 			versus("update", 4, 16, 10, update, versionAndRetry),
 			versus("update", 16, 1, 0.9, update, versionAndRetry),
 			versus("update", 1, 1, 0.9, update, versionAndRetry),
+			versus("update of 100 KB", 1, 64, 0, padded(update, 100_000), padded(versionAndRetry, 100_000)),
+			versus("update of 1 MB", 1, 64, 0, padded(update, 1_000_000), padded(versionAndRetry, 1_000_000)),
+			versus("update of 1 MB", 1, 1, 0, padded(update, 1_000_000), padded(versionAndRetry, 1_000_000)),
+			versus("take from 1 MB", 1, 64, 0, padded(take, 1_000_000), padded(guardedInc, 1_000_000)),
+			versus("update, one in 1,000 slow", 1, 64, 0, updateWith(seldomSlow), versionAndRetryWith(seldomSlow)),
 			shardedStockRow(url),
 		},
 		queueRows(url), docLockRows(url), reservationRows(url),
@@ -117,40 +123,73 @@ var takeWithID = wrapped(func(ctx context.Context, c *mongodoc.Collection) error
 	return err
 })
 
-var update = wrapped(func(ctx context.Context, c *mongodoc.Collection) error {
-	_, _, err := mongodoc.Update(ctx, c, 1, func(it *item) error {
-		if it.Stock < 1 {
-			return baseline.ErrSoldOut
+// padded lengthens the item's name, which every read then carries.
+func padded(s docStrategy, size int) docStrategy {
+	return func(ctx context.Context, coll *mongo.Collection) (func(context.Context) error, error) {
+		if _, err := coll.UpdateByID(ctx, 1, bson.M{"$set": bson.M{"name": strings.Repeat("kettle ", size/7)}}); err != nil {
+			return nil, err
 		}
-		it.Stock--
-		return nil
+		return s(ctx, coll)
+	}
+}
+
+// A pace says how long the next sale takes to decide, each time that it is attempted.
+type pace func() time.Duration
+
+func quick() time.Duration { return 0 }
+
+func seldomSlow() time.Duration {
+	if orders.Add(1)%1000 == 0 {
+		return 20 * time.Millisecond
+	}
+	return 0
+}
+
+func (it *item) sell(thinking time.Duration) error {
+	time.Sleep(thinking)
+	if it.Stock < 1 {
+		return baseline.ErrSoldOut
+	}
+	it.Stock--
+	return nil
+}
+
+var update, versionAndRetry = updateWith(quick), versionAndRetryWith(quick)
+
+func updateWith(next pace) docStrategy {
+	return wrapped(func(ctx context.Context, c *mongodoc.Collection) error {
+		thinking := next()
+		_, _, err := mongodoc.Update(ctx, c, 1, func(it *item) error { return it.sell(thinking) })
+		return err
 	})
-	return err
-})
+}
 
 var guardedInc = plain(func(ctx context.Context, coll *mongo.Collection) error {
 	return baseline.GuardedInc(ctx, coll, 1)
 })
 
-// versionAndRetry backs off with full jitter, which beats retrying at once.
-var versionAndRetry = plain(func(ctx context.Context, coll *mongo.Collection) error {
-	for limit := 4 * time.Millisecond; ; limit = min(2*limit, 128*time.Millisecond) {
-		var it item
-		if err := coll.FindOne(ctx, bson.D{{Key: "_id", Value: 1}}).Decode(&it); err != nil {
-			return err
+// versionAndRetryWith backs off with full jitter, which beats retrying at once.
+func versionAndRetryWith(next pace) docStrategy {
+	return plain(func(ctx context.Context, coll *mongo.Collection) error {
+		thinking := next()
+		for limit := 4 * time.Millisecond; ; limit = min(2*limit, 128*time.Millisecond) {
+			var it item
+			if err := coll.FindOne(ctx, bson.D{{Key: "_id", Value: 1}}).Decode(&it); err != nil {
+				return err
+			}
+			if err := it.sell(thinking); err != nil {
+				return err
+			}
+			result, err := coll.UpdateOne(ctx,
+				bson.D{{Key: "_id", Value: 1}, {Key: "version", Value: it.Version}},
+				bson.D{{Key: "$set", Value: bson.D{{Key: "stock", Value: it.Stock}, {Key: "version", Value: it.Version + 1}}}})
+			if err != nil || result.MatchedCount == 1 {
+				return err
+			}
+			time.Sleep(rand.N(limit))
 		}
-		if it.Stock < 1 {
-			return baseline.ErrSoldOut
-		}
-		result, err := coll.UpdateOne(ctx,
-			bson.D{{Key: "_id", Value: 1}, {Key: "version", Value: it.Version}},
-			bson.D{{Key: "$set", Value: bson.D{{Key: "stock", Value: it.Stock - 1}, {Key: "version", Value: it.Version + 1}}}})
-		if err != nil || result.MatchedCount == 1 {
-			return err
-		}
-		time.Sleep(rand.N(limit))
-	}
-})
+	})
+}
 
 func shardedStock(ctx context.Context, coll *mongo.Collection) (func(context.Context) error, error) {
 	c, err := mongodoc.New(coll, mongodoc.Config{})

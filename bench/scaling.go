@@ -21,25 +21,36 @@ const (
 	maxGrowth = 2
 	// crowdClients share the callers of a crowd.
 	crowdClients = 10
+	// aTenth names the smaller job as a contender.
+	aTenth = "a tenth"
 )
 
 // A job takes and releases size locks, on names that start with prefix.
 type job func(ctx context.Context, clients []*turnlock.Client, prefix string, size int) error
 
-func scalingRows(ctx context.Context, sc *scope) ([]row, error) {
-	dir, err := sc.tempDir()
-	if err != nil {
-		return nil, err
+// A lazyStore is started by the first row that uses it.
+type lazyStore struct {
+	name string
+	url  func() (string, error)
+}
+
+func lazyStores(ctx context.Context, sc *scope) []lazyStore {
+	server := func(spec testserver.Spec) func() (string, error) {
+		return sync.OnceValues(func() (string, error) { return sc.serve(ctx, spec, 0) })
 	}
-	var rows []row
-	for _, s := range []struct {
-		name string
-		url  func() (string, error)
-	}{
-		{"redis", sync.OnceValues(func() (string, error) { return sc.serve(ctx, testserver.Redis(), 0) })},
-		{"mongo", sync.OnceValues(func() (string, error) { return sc.serve(ctx, testserver.MongoReplicaSet(), 0) })},
-		{"sqlite", func() (string, error) { return "sqlite:" + filepath.Join(dir, "locks.db"), nil }},
-	} {
+	return []lazyStore{
+		{"redis", server(testserver.Redis())},
+		{"sqlite", sync.OnceValues(func() (string, error) {
+			dir, err := sc.tempDir()
+			return "sqlite:" + filepath.Join(dir, "locks.db"), err
+		})},
+		{"mongo", server(testserver.MongoReplicaSet())},
+		{"opensearch", server(testserver.OpenSearch())},
+	}
+}
+
+func scalingRows(ctx context.Context, sc *scope) (rows []row, _ error) {
+	for _, s := range lazyStores(ctx, sc) {
 		add := func(what string, size int, limit float64, at func(url string, size int) contender) {
 			rows = append(rows, growthRow(fmt.Sprintf("%s, %s %s", s.name, humanize.Comma(int64(size)), what), s.url, size, limit, at))
 		}
@@ -63,7 +74,7 @@ func growthRow(name string, url func() (string, error), size int, limit float64,
 			return nil, err
 		}
 		large, small := at(url, size), at(url, size/10)
-		small.name = "a tenth"
+		small.name = aTenth
 		cost := metric{"µs each", func(s sample) float64 { return 1e6 / s.perSecond }, atMost(limit)}
 		return race{name, 500 * time.Millisecond, []contender{large, small}, []metric{cost}}.measure(ctx, sc, s)
 	}}
