@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/internal/load"
 	"github.com/turnlock/turnlock/internal/storeurl"
 )
@@ -93,7 +94,7 @@ func (r *run) race(ctx context.Context) (*Report, error) {
 			return nil, context.Cause(ctx)
 		case err == nil:
 			report.Results = append(report.Results, result)
-		case len(report.Results) > 0 && peculiar(err):
+		case peculiar(err) && (len(report.Results) > 0 || i+1 < len(runnable)):
 			report.Skipped = append(report.Skipped, Skipped{s.name, "failed: " + printable(err.Error())})
 		default:
 			return nil, fmt.Errorf("%s: %w", s.name, err)
@@ -103,9 +104,11 @@ func (r *run) race(ctx context.Context) (*Report, error) {
 	return report, nil
 }
 
-// peculiar reports whether an error, such as a missing permission, may spare the other strategies.
+// peculiar reports whether an error may spare the other strategies: a missing permission, or
+// more load than this one can take.
 func peculiar(err error) bool {
-	return errors.Is(err, turnlock.ErrRefused) || errors.Is(err, turnlock.ErrUnsafe) || errors.Is(err, load.ErrStuck)
+	return errors.Is(err, turnlock.ErrRefused) || errors.Is(err, turnlock.ErrUnsafe) || errors.Is(err, load.ErrStuck) ||
+		esrest.Failure(err).Busy()
 }
 
 func (r *run) step(f func(context.Context) error) error {

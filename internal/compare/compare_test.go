@@ -196,9 +196,10 @@ func TestErrorInMidRaceLeavesNothing(t *testing.T) {
 	var scratch string
 	cfg := brief(url, storeLock)
 	cfg.Progress = func(p Progress) {
-		if p.Step == Creating {
+		switch p.Step {
+		case Creating:
 			scratch = p.Scratch
-		} else if p.Step == Timing {
+		case Timing:
 			_, err := db.Collection(scratch).DeleteMany(t.Context(), bson.M{})
 			assert.NoError(t, err)
 		}

@@ -2,10 +2,12 @@ package compare
 
 import (
 	"context"
+	"net/http"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/esdoc"
 	"github.com/turnlock/turnlock/internal/baseline"
+	"github.com/turnlock/turnlock/internal/esrest"
 	"github.com/turnlock/turnlock/store/esstore"
 )
 
@@ -57,7 +59,11 @@ func (s *searchShop) unsafe(_ context.Context, c *searchClient) (sellFunc, error
 
 func (s *searchShop) plain(_ context.Context, c *searchClient) (sellFunc, error) {
 	return func(ctx context.Context, item string) error {
-		return baseline.Scripted(ctx, s.shop[c.number], s.name, item)
+		err := baseline.Scripted(ctx, s.shop[c.number], s.name, item)
+		if esrest.Failure(err).Status == http.StatusConflict { // the server has used up its retries
+			return turnlock.ErrConflict
+		}
+		return err
 	}, nil
 }
 

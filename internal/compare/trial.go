@@ -128,8 +128,10 @@ func (t *trial) time(ctx context.Context, items []string, result *Result) error 
 			result.ServerConflicts = new(max(*after.internal-*before.internal, 0)) // less after a failover
 			*result.Conflicts += *result.ServerConflicts
 		}
-		// A strategy without a callback shows its retries only as the writes that it sends again.
-		result.Retries = new(max(t.attempts.Load()-result.Sales, refused))
+		// Without a callback to count, there is no telling how many sales a refused write held.
+		if attempts := t.attempts.Load(); attempts > 0 || refused == 0 {
+			result.Retries = new(max(attempts-result.Sales, 0))
+		}
 	}
 	return t.step(func(ctx context.Context) error {
 		left, err := t.shelf.left(ctx, items)

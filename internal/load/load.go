@@ -16,7 +16,7 @@ import (
 const DrainTimeout = 20 * time.Second
 
 var (
-	// ErrDone, from an operation, ends its worker and disturbs no other.
+	// ErrDone ends the worker whose operation returns it, and disturbs no other.
 	ErrDone = errors.New("the worker is done")
 	// ErrStuck says that [DrainTimeout] has passed.
 	ErrStuck = errors.New("an operation was still waiting")
