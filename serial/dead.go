@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"regexp"
+	"sync"
 
 	"github.com/turnlock/turnlock/mongodoc"
 )
@@ -69,10 +70,10 @@ func (q *Queue[T, R]) Discard(ctx context.Context, id string) error {
 	return written(q.conn.Run(ctx, deadScript, []string{q.keys.meta(), q.keys.dead()}, format, id).Err())
 }
 
-var validLetter = regexp.MustCompile(`^\d{1,19}-\d{1,19}$`)
+var validLetter = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d{1,19}-\d{1,19}$`) })
 
 func checkLetter(id string) error {
-	if !validLetter.MatchString(id) {
+	if !validLetter().MatchString(id) {
 		return invalid("%.60q is not the id of a dead letter", id)
 	}
 	return nil

@@ -30,6 +30,10 @@ passes on when they have stopped or their leases end, so holders never overlap.`
 					say("nobody holds %q", args[0])
 				}
 				for _, e := range revoked {
+					if e.Released {
+						fmt.Printf("ended the minimum hold of %s by %s (token %d)\n", cell(args[0]), cell(e.Owner), e.Token)
+						continue
+					}
 					fmt.Printf("revoked %s from %s (token %d); it is free in %s at most\n",
 						cell(args[0]), cell(e.Owner), e.Token, brief(e.TimeLeft))
 				}

@@ -128,6 +128,8 @@ func TestAShortCronJobRunsOnceWithAMinimumHold(t *testing.T) {
 	}
 	assert.Equal(t, "ran\n", runs)
 	assert.Equal(t, "min-hold", h.list()[0].Holders[0].State)
+	h.start("turnlock revoke report").exits(0).stdout.expect("ended the minimum hold")
+	assert.Empty(t, h.list())
 }
 
 func TestANestedRunFailsOnlyOnTheSameNameAndStore(t *testing.T) {

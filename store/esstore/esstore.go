@@ -161,7 +161,7 @@ func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 	if err != nil || len(hits) == 0 {
 		return false, err
 	}
-	body := slices.Concat(scriptStart, []byte(`{"sweep":true}}}`))
+	body := slices.Concat(scriptStart(), []byte(`{"sweep":true}}}`))
 	actions := make([]esrest.Action, len(hits))
 	for i, h := range hits {
 		actions[i] = esrest.Action{Op: "update", Ref: esrest.Ref{ID: h.ID}, Body: body}

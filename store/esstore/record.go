@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/turnlock/turnlock/internal/esrest"
@@ -18,11 +19,12 @@ var stepSource string
 
 // scriptStart opens the body of an update, up to its params. The script goes with every
 // item, since storing it would take a privilege over the whole cluster. So it is cut short.
-var scriptStart = func() []byte {
+// That waits for the first use, since every program that links the store would pay at its start.
+var scriptStart = sync.OnceValue(func() []byte {
 	short := regexp.MustCompile(`(?m)^\s*//.*$`).ReplaceAllString(stepSource, "")
 	short = regexp.MustCompile(`\s*([^\w\s])\s*`).ReplaceAllString(short, "$1")
 	return fmt.Appendf(nil, `{"script":{"source":%q,"params":`, short)
-}()
+})
 
 // sortKey is a key as stored for listing: ASCII, and with the same prefixes.
 func sortKey(key string) string { return url.PathEscape(key) }
@@ -159,6 +161,6 @@ func scripted(c *store.Change) esrest.Action {
 	encoded, _ := json.Marshal(&p) // has only strings and numbers
 	return esrest.Action{
 		Op: "update", Ref: esrest.Hashed(c.Key), RetryOnConflict: conflictRetries,
-		Body: slices.Concat(scriptStart, encoded, []byte(`},"scripted_upsert":true,"upsert":{},"_source":true}`)),
+		Body: slices.Concat(scriptStart(), encoded, []byte(`},"scripted_upsert":true,"upsert":{},"_source":true}`)),
 	}
 }
