@@ -31,11 +31,11 @@ func replay(c *turnlock.Client) error {
 	return err
 }
 
-// The limits are the counts of the same code with no telemetry in it.
+// Telemetry accounts for none of these allocations, and must not come to.
 func TestOffAddsNoAllocation(t *testing.T) {
 	c := open(t, memstore.New(), nil)
 	assert.LessOrEqual(t, testing.AllocsPerRun(500, func() { require.NoError(t, lockAndUnlock(c)) }), 19.0)
-	assert.LessOrEqual(t, testing.AllocsPerRun(500, func() { require.NoError(t, replay(c)) }), 23.0)
+	assert.LessOrEqual(t, testing.AllocsPerRun(500, func() { require.NoError(t, replay(c)) }), 22.0)
 
 	ctx, off := t.Context(), observe.NewScope(nil, observe.Labels{}, nil)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
