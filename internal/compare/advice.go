@@ -123,7 +123,7 @@ func (r *Report) shardingGain() string {
 	return fmt.Sprintf("Sharding %s of a guarded update, and ran at %s times its rate.", effect, ratio(many.PerSecond/one.PerSecond))
 }
 
-// faults says why a safe strategy can't be recommended.
+// faults says what is wrong with the safe strategies or their figures.
 func (r *Report) faults() (found []string) {
 	for _, res := range r.Results {
 		switch {
@@ -133,8 +133,8 @@ func (r *Report) faults() (found []string) {
 				res.Strategy, count(res.Orders), count(res.Left), LastUnits, count(res.LostUpdates)))
 		case res.GaveUp > 0:
 			found = append(found, fmt.Sprintf("%s gave up on %s among conflicts.", res.Strategy, plural(int(res.GaveUp), "call")))
-		case res.PerSecond == 0:
-			found = append(found, res.Strategy+" finished no sale in time; give a longer --duration.")
+		case res.PerSecond*r.Seconds < float64(res.Sales)/2:
+			found = append(found, res.Strategy+" ended most of its sales after the time was up, so its rate is rough. Give a longer --duration.")
 		}
 	}
 	return found

@@ -24,7 +24,7 @@ func measured(name string, reach Reach, perSecond, p99 float64) Result {
 
 func concluded(results ...Result) *Report {
 	r := newReport(brief(""))
-	r.Results = results
+	r.Results, r.Seconds = results, 60
 	r.conclude()
 	return r
 }
@@ -70,6 +70,8 @@ func TestFindingsFollowTheFigures(t *testing.T) {
 	}, r.Findings)
 	assert.Equal(t, "1,000 sales a second, p99 100 ms: 1.7 times the rate of the next best, sharded-stock. "+
 		"If the slowest calls matter more, sharded-stock had a p99 of 10 ms.", r.Recommendations[0].Why)
+
+	assert.Contains(t, concluded(measured(storeLock, SlowWork, 8, 1)).Findings[0], "longer --duration")
 
 	one.ServerConflicts = nil
 	r = concluded(one, many)
