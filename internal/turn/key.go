@@ -142,10 +142,11 @@ func (k *Key) Release(c *Claim, put *store.Put, forget bool, now Time) *Ask {
 }
 
 // waitsBehind reports whether the next in line after e is a waiter of ours. Nobody else
-// can then gain by hearing that e has left.
+// can then gain by hearing that e has left. But a store that notifies must hear it: while
+// it thinks that e is in our waiter's way, it won't tell us when the others have gone.
 func (k *Key) waitsBehind(e *entry) bool {
 	i := slices.Index(k.ours, e) + 1
-	return i > 0 && i < len(k.ours) && k.ours[i] != nil && k.ours[i].wanted() && !k.ours[i].fits
+	return !k.env.Pushing && i > 0 && i < len(k.ours) && k.ours[i] != nil && k.ours[i].wanted() && !k.ours[i].fits
 }
 
 // Put writes an unfinished value for a holder, and keeps it alive with the lease.

@@ -304,3 +304,18 @@ func TestReadersWhoComeBackTogetherJoinTogether(t *testing.T) {
 	require.Equal(t, turn.NeedNothing, s.key.Plan(s.now).Need, "the other may be about to follow")
 	require.Equal(t, turn.NeedApply, s.key.Plan(s.now+time.Millisecond/2).Need, "a quarter of a round trip later")
 }
+
+// The store wakes a waiter only once all that it sees ahead have gone.
+func TestAStoreThatNotifiesHearsAtOnceOfAReaderAheadOfOurWriter(t *testing.T) {
+	reader := writer
+	reader.Weight = 1
+	for pushing, need := range map[bool]turn.Need{true: turn.NeedApply, false: turn.NeedNothing} {
+		s := newScene()
+		s.env.Pushing = pushing
+		s.apply(store.Change{Joins: []store.Join{{ID: "rival", Count: 1, Weight: 1, Capacity: reader.Capacity, TTL: ttl}}})
+		first, _ := s.add(reader), s.add(writer)
+		s.roundTrip()
+		s.key.Release(&first.claim, nil, false, s.now)
+		require.Equal(t, need, s.key.Plan(s.now).Need, "pushing: %v", pushing)
+	}
+}
