@@ -70,6 +70,7 @@ type Collection struct {
 	remember       time.Duration
 
 	updates combine.Updater[*revision]
+	last    lastWrite
 	numbers combine.Queue[*guarded[numberCall]]
 	states  combine.Queue[*guarded[stateCall]]
 	sets    combine.Queue[*guarded[setCall]]

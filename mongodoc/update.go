@@ -164,6 +164,9 @@ func (o *optimistic) Read(ctx context.Context) (*revision, error) {
 	if o.unconfirmed.Swap(false) || o.r.fence.lease != nil || inTransaction(ctx) {
 		return o.c.readRevision(ctx, o.r)
 	}
+	if rev := o.c.last.take(o.r.id.key); rev != nil {
+		return rev, nil
+	}
 	raw, err := o.c.find(ctx, o.c.latest, o.r.id, nil)
 	if err == nil {
 		err = o.c.admit(o.r, raw)
@@ -190,7 +193,8 @@ func (o *optimistic) Confirm(ctx context.Context, read *revision) error {
 
 func (o *optimistic) Write(ctx context.Context, read, next *revision, id combine.WriteID) error {
 	var writes []byte
-	for _, id := range combine.Remember(read.writes, id, keptWrites) {
+	recent := combine.Remember(read.writes, id, keptWrites)
+	for _, id := range recent {
 		writes = binary.BigEndian.AppendUint64(writes, uint64(id))
 	}
 	update, err := o.c.diff(read, next, bson.E{Key: o.c.book("writes"), Value: bson.Binary{Data: writes}})
@@ -198,10 +202,16 @@ func (o *optimistic) Write(ctx context.Context, read, next *revision, id combine
 		return err
 	}
 	matched, err := o.c.updateOne(ctx, o.c.admitted(o.r, o.c.unchanged(o.r.id, read)), update)
-	if err == nil && !matched {
+	if err != nil {
+		return err
+	}
+	if !matched {
 		return turnlock.ErrConflict
 	}
-	return err
+	if !inTransaction(ctx) {
+		o.c.last.keep(o.r.id.key, read, &revision{data: next.data, number: next.number, stored: numberLike(read.stored, next.number), writes: recent})
+	}
+	return nil
 }
 
 func (o *optimistic) Trace(ctx context.Context, read *revision, id combine.WriteID) error {
