@@ -139,6 +139,26 @@ func TestCollectionWithACollationIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "collation")
 }
 
+func TestCappedCollectionIsRefused(t *testing.T) {
+	db, name := connect(t, testserver.Shared(t, testserver.Mongo()).URL), rand.Text()
+	_, err := mongostore.New(t.Context(), db, mongostore.Options{Collection: name})
+	require.NoError(t, err)
+	require.NoError(t, db.RunCommand(t.Context(), bson.D{{Key: "convertToCapped", Value: name}, {Key: "size", Value: 4096}}).Err())
+	require.NoError(t, db.CreateCollection(t.Context(), name+"2", options.CreateCollection().SetCapped(true).SetSizeInBytes(4096)))
+	for _, name := range []string{name, name + "2"} {
+		_, err := mongostore.New(t.Context(), db, mongostore.Options{Collection: name})
+		require.ErrorIs(t, err, store.ErrUnsafe)
+		require.ErrorContains(t, err, "capped")
+	}
+}
+
+func TestUnreplicatedDatabaseIsRefused(t *testing.T) {
+	client := connect(t, testserver.Shared(t, testserver.MongoReplicaSet()).URL).Client()
+	_, err := mongostore.New(t.Context(), client.Database("local"), mongostore.Options{})
+	require.ErrorIs(t, err, store.ErrUnsafe)
+	require.ErrorContains(t, err, "not replicated")
+}
+
 func TestServerRemovesARecordOneToTwoHoursAfterItsEnd(t *testing.T) {
 	t.Parallel()
 	db := connect(t, testserver.Start(t, testserver.Mongo("--setParameter", "ttlMonitorSleepSecs=1")).URL)

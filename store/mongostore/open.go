@@ -62,6 +62,9 @@ func (s *Store) setUp(ctx context.Context) error {
 	if hello.Secondary {
 		return fmt.Errorf("%w: the server is a secondary; connect to the replica set or its primary", store.ErrUnsafe)
 	}
+	if hello.SetName != "" && s.coll.Database().Name() == "local" {
+		return fmt.Errorf("%w: the database \"local\" is not replicated, so a failover would lose held locks; use another database", store.ErrUnsafe)
+	}
 	concern, err := mongostep.Durable(ctx, s.coll.Database())
 	if err != nil {
 		return failed(err)
@@ -87,7 +90,11 @@ func (s *Store) setUp(ctx context.Context) error {
 		}
 		indexed = indexed || have.Name == "purge_1"
 	}
-	if !indexed {
+	if !indexed { // as after convertToCapped, which drops it
+		if s.capped(ctx) {
+			return fmt.Errorf("%w: the collection %q is capped, so the server can delete a held lock to make room; "+
+				"use a collection that isn't", store.ErrUnsafe, s.coll.Name())
+		}
 		if _, err := s.coll.Indexes().CreateOne(ctx, index); err != nil {
 			return failed(err)
 		}
@@ -101,6 +108,12 @@ func (s *Store) setUp(ctx context.Context) error {
 			"shard it on {_id: \"hashed\"} or leave it unsharded", store.ErrUnsafe, s.coll.Name())
 	}
 	return failed(err)
+}
+
+// capped is false for a login that may not list collections.
+func (s *Store) capped(ctx context.Context) bool {
+	found, _ := s.coll.Database().ListCollectionSpecifications(ctx, bson.M{"name": s.coll.Name(), "options.capped": true})
+	return len(found) > 0
 }
 
 // shardedByOtherField asks a router for the plan of a scan of the _id index. A shard must see
@@ -123,6 +136,7 @@ type helloReply struct {
 	LocalTime      time.Time `bson:"localTime"`
 	MaxWireVersion int       `bson:"maxWireVersion"`
 	Secondary      bool      `bson:"secondary"`
+	SetName        string    `bson:"setName"`
 	Msg            string    `bson:"msg"` // "isdbgrid" from a router
 }
 
