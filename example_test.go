@@ -191,3 +191,75 @@ func ExampleClient_Revoke() {
 	// jobs/backup worker-1
 	// turnlock: lease on "jobs/backup" lost: revoked
 }
+
+func ExampleClient_RLock() {
+	ctx, client := context.Background(), newClient()
+	defer client.Close()
+
+	first, err := client.RLock(ctx, "prices")
+	must(err)
+	second, err := client.RLock(ctx, "prices")
+	must(err)
+	state, err := client.Inspect(ctx, "prices")
+	must(err)
+	_, err = client.TryLock(ctx, "prices")
+	fmt.Println(len(state.Holders), "readers; busy for a writer:", errors.Is(err, turnlock.ErrBusy))
+	must(errors.Join(first.Unlock(ctx), second.Unlock(ctx)))
+	// Output: 2 readers; busy for a writer: true
+}
+
+func ExampleOnWait() {
+	ctx, client := context.Background(), newClient()
+	defer client.Close()
+
+	lease, err := client.Lock(ctx, "migration")
+	must(err)
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	_, err = client.Lock(waiting, "migration", turnlock.OnWait(func(p turnlock.Position) {
+		if waiting.Err() == nil {
+			fmt.Println("number", p.Place, "behind", p.Holders[0].Owner)
+			giveUp()
+		}
+	}))
+	fmt.Println(errors.Is(err, context.Canceled))
+	must(lease.Unlock(ctx))
+	// Output:
+	// number 1 behind worker-1
+	// true
+}
+
+func ExampleConfig_namespace() {
+	ctx, shared := context.Background(), memstore.New()
+	for _, namespace := range []string{"shop", "billing", "shop"} {
+		client, err := turnlock.New(shared, turnlock.Config{Namespace: namespace})
+		must(err)
+		_, err = client.TryLock(ctx, "nightly")
+		fmt.Println(namespace, "is busy:", errors.Is(err, turnlock.ErrBusy))
+		must(client.Close()) // a lock that is still held stays taken until it expires
+	}
+	// Output:
+	// shop is busy: false
+	// billing is busy: false
+	// shop is busy: true
+}
+
+// Package once is built on claims, and is the simpler way to run something once.
+func ExampleClient_Claim() {
+	ctx, client := context.Background(), newClient()
+	defer client.Close()
+
+	for range 2 {
+		claim, value, err := client.Claim(ctx, "report/2027", turnlock.Mark{Data: []byte("started"), Retain: time.Hour})
+		must(err)
+		if claim == nil {
+			fmt.Println("found", string(value.Data))
+			continue
+		}
+		fmt.Println("computing")
+		must(claim.Finish(ctx, []byte("42"), time.Hour))
+	}
+	// Output:
+	// computing
+	// found 42
+}

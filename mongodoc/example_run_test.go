@@ -1,46 +1,49 @@
 package mongodoc_test
 
 import (
-	"io"
-	"os"
-	"regexp"
+	"context"
+	"crypto/rand"
+	"log"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/turnlock/turnlock/internal/exampletest"
+	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/mongodoc"
 )
 
+// db stands for a database of yours, on a replica set.
+var db *mongo.Database
+
 // collectionWith stands for mongodoc.New(db.Collection(name), mongodoc.Config{}), on a
 // collection with these documents.
-var collectionWith func(docs ...any) *mongodoc.Collection
-
-// The examples need a server, which only a test can start or skip without. Their "Prints"
-// comments are checked here.
-func TestExamplesPrintWhatTheySay(t *testing.T) {
-	collectionWith = func(docs ...any) *mongodoc.Collection { return mongodoc.NewForTest(t, docs...) }
-	collectionWith()
-	source, err := os.ReadFile("example_test.go")
-	require.NoError(t, err)
-	var want string
-	for _, comment := range regexp.MustCompile(`(?s)// Prints:\r?\n(.*?)}`).FindAllSubmatch(source, -1) {
-		want += regexp.MustCompile(`\t// |\r`).ReplaceAllString(string(comment[1]), "")
+func collectionWith(docs ...any) *mongodoc.Collection {
+	coll := db.Collection(rand.Text())
+	if len(docs) > 0 {
+		_, err := coll.InsertMany(context.Background(), docs)
+		must(err)
 	}
+	c, err := mongodoc.New(coll, mongodoc.Config{})
+	must(err)
+	return c
+}
 
-	printed, pipe, err := os.Pipe()
+func must(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func TestExamplesPrintWhatTheySay(t *testing.T) {
+	client, err := mongo.Connect(options.Client().ApplyURI(testserver.Shared(t, testserver.MongoReplicaSet()).URL))
 	require.NoError(t, err)
-	defer printed.Close()
-	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
-	os.Stdout = pipe
-	for _, example := range []func(){
+	defer func() { require.NoError(t, client.Disconnect(t.Context())) }()
+	db = client.Database(rand.Text())
+	exampletest.Run(t,
 		ExampleCollection_Take, ExampleCollection_Add, ExampleTransition, ExampleCollection_AddToSet, ExampleCollection_Claim,
 		ExampleUpdate, ExampleReplace, ExampleCounter, ExampleStock, ExampleFenced,
-	} {
-		example()
-	}
-	require.NoError(t, pipe.Close())
-	got, err := io.ReadAll(printed)
-	require.NoError(t, err)
-	assert.Equal(t, want, string(got))
+		ExampleLocks, ExampleTransactor, ExampleReservations, ExampleDraft, ExampleOnce, ExampleInsertOnce)
 }

@@ -79,9 +79,7 @@ func ExampleCollection_AddToSet() {
 
 	for range 2 {
 		result, err := posts.AddToSet(ctx, 1, "likedBy", "ann")
-		if err != nil {
-			log.Fatal(err)
-		}
+		must(err)
 		fmt.Println("added:", result.Changed)
 	}
 	// Prints:
@@ -115,9 +113,7 @@ func ExampleUpdate() {
 		p.Price -= p.Price / 10
 		return nil
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 	fmt.Println(p.Price)
 	// Prints:
 	// 2250
@@ -128,9 +124,7 @@ func ExampleReplace() {
 	products := collectionWith(bson.M{"_id": "kettle", "name": "Kettle", "price": 2500})
 
 	p, version, err := mongodoc.Get[product](ctx, products, "kettle")
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 	etag := version.ETag() // goes out in ETag, and comes back in If-Match
 
 	for _, p.Name = range []string{"First editor's kettle", "Second editor's kettle"} {
@@ -145,9 +139,7 @@ func ExampleReplace() {
 func ExampleCounter() {
 	ctx := context.Background()
 	views, err := collectionWith().Counter("views", 16)
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 	if _, err := views.Add(ctx, 3); err != nil {
 		log.Fatal(err)
 	}
@@ -159,9 +151,7 @@ func ExampleCounter() {
 func ExampleStock() {
 	ctx := context.Background()
 	tickets, err := collectionWith().Stock("tickets", 16)
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 	if _, err := tickets.Add(ctx, 100, mongodoc.OpID("first release")); err != nil {
 		log.Fatal(err)
 	}
@@ -177,9 +167,7 @@ func ExampleFenced() {
 	ctx := context.Background()
 	products := collectionWith(bson.M{"_id": "kettle", "price": 2500})
 	locks, err := stores.Open(ctx, "memory:") // or "redis://..."
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 	defer locks.Close()
 
 	err = locks.WithLock(ctx, "product/kettle", func(ctx context.Context, lease *turnlock.Lease) error {

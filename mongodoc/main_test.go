@@ -59,9 +59,6 @@ func newCollection(t testing.TB, docs ...any) *Collection {
 	return wrap(t, plainCollection(t, docs...), Config{})
 }
 
-// NewForTest is newCollection for the examples.
-var NewForTest = newCollection
-
 // another returns the same collection as another process would have it.
 func another(t testing.TB, c *Collection) *Collection {
 	t.Helper()

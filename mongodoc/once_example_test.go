@@ -3,7 +3,6 @@ package mongodoc_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -14,42 +13,38 @@ import (
 
 func ExampleOnce() {
 	ctx := context.Background()
-	client, err := mongo.Connect(options.Client().ApplyURI("mongodb://localhost"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	db := client.Database("bank")
+	accounts := collectionWith(bson.M{"_id": "ann", "cents": 100})
 	keys, err := mongodoc.NewKeys(ctx, db.Collection("idempotency_keys"), mongodoc.KeysOptions{})
-	if err != nil {
-		log.Fatal(err)
-	}
+	must(err)
 
-	deposit, err := mongodoc.Once(ctx, keys, "deposit", "request-1", []byte("500 to ann"), func(ctx context.Context) (bson.ObjectID, error) {
-		id := bson.NewObjectID()
-		if _, err := db.Collection("deposits").InsertOne(ctx, bson.M{"_id": id, "cents": 500}); err != nil {
-			return id, err
-		}
-		_, err := db.Collection("accounts").UpdateByID(ctx, "ann", bson.M{"$inc": bson.M{"cents": 500}})
-		return id, err
-	})
-	fmt.Println(deposit.Value, deposit.Replayed, err)
+	for range 2 {
+		balance, err := mongodoc.Once(ctx, keys, "deposit", "request-1", []byte("500 to ann"), func(ctx context.Context) (cents int64, err error) {
+			_, err = accounts.Add(ctx, "ann", "cents", 500, mongodoc.Returning(&cents))
+			return cents, err
+		})
+		fmt.Println(balance.Value, balance.Replayed, err)
+	}
+	// Prints:
+	// 600 false <nil>
+	// 600 true <nil>
 }
 
 func ExampleInsertOnce() {
 	ctx := context.Background()
-	client, err := mongo.Connect(options.Client().ApplyURI("mongodb://localhost"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	staff, err := mongodoc.New(client.Database("hr").Collection("staff"), mongodoc.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
+	_, err := db.Collection("staff").Indexes().CreateOne(ctx, mongo.IndexModel{
+		Keys: bson.D{{Key: "org", Value: 1}, {Key: "number", Value: 1}}, Options: options.Index().SetUnique(true),
+	})
+	must(err)
+	staff, err := mongodoc.New(db.Collection("staff"), mongodoc.Config{})
+	must(err)
 	byNumber, err := staff.Unique(ctx, "org", "number")
-	if err != nil {
-		log.Fatal(err) // there is no such unique index
-	}
+	must(err)
 
-	employee, inserted, err := mongodoc.InsertOnce(ctx, byNumber, bson.M{"org": "acme", "number": 7, "name": "Ann"})
-	fmt.Println(employee["_id"], inserted, err)
+	for _, name := range []string{"Ann", "Bo"} {
+		employee, inserted, err := mongodoc.InsertOnce(ctx, byNumber, bson.M{"org": "acme", "number": 7, "name": name})
+		fmt.Println(employee["name"], inserted, err)
+	}
+	// Prints:
+	// Ann true <nil>
+	// Ann false <nil>
 }

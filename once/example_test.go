@@ -102,3 +102,39 @@ func ExampleNewRequest() {
 	// 95 false <nil>
 	// 95 true <nil>
 }
+
+func ExampleRerun() {
+	ctx, client := context.Background(), exampleClient()
+	defer client.Close()
+
+	send := func(_ context.Context, a once.Attempt) (string, error) {
+		if a.Number == 1 {
+			return "", once.ErrUnknownOutcome // as after a timeout
+		}
+		return fmt.Sprint("sent in attempt ", a.Number), nil
+	}
+	_, _ = once.Do(ctx, client, "mail", "order-42", send)
+	_, err := once.Do(ctx, client, "mail", "order-42", send)
+	fmt.Println("abandoned:", errors.As(err, new(*once.AbandonedError)))
+	result, err := once.Do(ctx, client, "mail", "order-42", send, once.Rerun())
+	fmt.Println(result.Value, err)
+	// Output:
+	// abandoned: true
+	// sent in attempt 2 <nil>
+}
+
+func ExampleForget() {
+	ctx, client := context.Background(), exampleClient()
+	defer client.Close()
+
+	for range 2 {
+		result, err := once.Do(ctx, client, "import", "january", func(context.Context, once.Attempt) (int, error) { return 31, nil })
+		fmt.Println(result.Value, result.Replayed, err)
+		if err := once.Forget(ctx, client, "import", "january"); err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output:
+	// 31 false <nil>
+	// 31 false <nil>
+}

@@ -4,14 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
-	"time"
+	"sync"
 
-	"github.com/redis/go-redis/v9"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
-	"github.com/turnlock/turnlock/mongodoc"
 	"github.com/turnlock/turnlock/serial"
 )
 
@@ -19,53 +13,58 @@ type Card struct {
 	Balance int64 `bson:"balance"`
 }
 
-// openPayments returns a queue of amounts to pay, whose results are the balances left.
-func openPayments(ctx context.Context) *serial.Queue[int64, int64] {
-	client, err := mongo.Connect(options.Client().ApplyURI("mongodb://localhost"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	cards, err := mongodoc.New(client.Database("test").Collection("cards"), mongodoc.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	q, err := serial.New[int64, int64](ctx, redis.NewClient(&redis.Options{Addr: "localhost:6379"}), cards, "payments", serial.Options{})
-	if err != nil {
-		log.Fatal(err)
-	}
-	return q
-}
+// A task is an amount to add to a card, and its result is the new balance.
+func Example() {
+	ctx, stop := context.WithCancel(context.Background())
+	q, err := serial.New[int64, int64](ctx, redisClient, cards, "payments", serial.Options{})
+	must(err)
 
-func ExampleWork() {
-	ctx := context.Background()
-	err := serial.Work(ctx, openPayments(ctx), func(_ context.Context, card *Card, amount int64) (int64, error) {
-		if card.Balance < amount {
-			return 0, serial.Reject("the balance is too low")
-		}
-		card.Balance -= amount
-		return card.Balance, nil
-	}, serial.WorkOptions{})
-	fmt.Println(err)
-}
+	var worker sync.WaitGroup // in this process or in others
+	worker.Go(func() {
+		must(serial.Work(ctx, q, func(_ context.Context, card *Card, amount int64) (int64, error) {
+			if card.Balance+amount < 0 {
+				return 0, serial.Reject("the balance is too low")
+			}
+			card.Balance += amount
+			return card.Balance, nil
+		}, serial.WorkOptions{}))
+	})
+	defer worker.Wait()
+	defer stop()
 
-func ExampleQueue_Do() {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-	defer cancel()
-	left, err := openPayments(ctx).Do(ctx, "ann", 7)
+	must(q.Submit(ctx, "ann", 10))    // returns once Redis has it
+	fmt.Println(q.Do(ctx, "ann", -7)) // returns once it is applied
+	_, err = q.Do(ctx, "ann", -7)
 	if rejection, ok := errors.AsType[*serial.RejectedError](err); ok {
 		fmt.Println(rejection.Reason)
-	} else {
-		fmt.Println(left, err)
 	}
+	// Prints:
+	// 3 <nil>
+	// the balance is too low
 }
 
 func ExampleQueue_DeadLetters() {
-	ctx := context.Background()
-	q := openPayments(ctx)
+	ctx, stop := context.WithCancel(context.Background())
+	q, err := serial.New[int64, int64](ctx, redisClient, cards, "refunds", serial.Options{})
+	must(err)
+
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		must(serial.Work(ctx, q, func(context.Context, *Card, int64) (int64, error) {
+			return 0, errors.New("a bug")
+		}, serial.WorkOptions{Attempts: 1, Logger: quiet}))
+	})
+	defer worker.Wait()
+	defer stop()
+
+	_, err = q.Do(ctx, "bo", 7)
+	fmt.Println(errors.Is(err, serial.ErrFailed))
 	for letter, err := range q.DeadLetters(ctx) {
-		if err != nil {
-			log.Fatal(err)
-		}
-		fmt.Println(letter.Key, letter.Task, letter.Reason, q.Discard(ctx, letter.ID))
+		must(err)
+		fmt.Println(letter.Task, letter.Reason)
+		must(q.Discard(ctx, letter.ID)) // or Requeue, once the bug is mended
 	}
+	// Prints:
+	// true
+	// 7 a bug
 }
