@@ -149,7 +149,7 @@ func New[T, R any](ctx context.Context, client redis.UniversalClient, docs *mong
 	}
 	q := &queue{
 		client: client, conn: conn, store: store, docs: docs, name: name, opts: opts, sender: rand.Text()[:20],
-		keys: keys(cmp.Or(opts.Redis.Prefix, "turnlock:") + "{serial:" + name + "}:"),
+		keys: keys(redisroute.Prefix(opts.Redis.Prefix) + "{serial:" + name + "}:"),
 	}
 	q.watch = observe.NewScope(opts.Telemetry, observe.Labels{Queue: name}, outcomeOf)
 	q.inbox.waiting, q.inbox.read = map[int64]chan<- outcome{}, "0"

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 const (
@@ -132,7 +134,7 @@ func (r *Report) faults() (found []string) {
 			found = append(found, fmt.Sprintf("%s went wrong: %s orders and %s left of %d units, and the timed stock is off by %s.",
 				res.Strategy, count(res.Orders), count(res.Left), LastUnits, count(res.LostUpdates)))
 		case res.GaveUp > 0:
-			found = append(found, fmt.Sprintf("%s gave up on %s among conflicts.", res.Strategy, plural(int(res.GaveUp), "call")))
+			found = append(found, fmt.Sprintf("%s gave up on %s among conflicts.", res.Strategy, english.Plural(int(res.GaveUp), "call", "")))
 		case res.PerSecond*r.Seconds < float64(res.Sales)/2:
 			found = append(found, res.Strategy+" ended most of its sales after the time was up, so its rate is rough. Give a longer --duration.")
 		}

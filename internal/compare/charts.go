@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // The charts are rows of boxes and not pictures, so that their text keeps its size on a phone.
@@ -48,7 +49,7 @@ func (r *Report) orderChart() markup {
 		top = max(top, float64(res.Orders))
 	}
 	note := "Counted in the database." + key("", "Covered") + key("excess", "Oversold")
-	return r.chart("Orders for the last "+plural(LastUnits, "unit"), note, "", func(res Result) (markup, any) {
+	return r.chart("Orders for the last "+english.Plural(LastUnits, "unit", ""), note, "", func(res Result) (markup, any) {
 		marks := box("stock", float64(min(res.Orders, LastUnits)), top) + box("excess", float64(res.Orders-LastUnits), top)
 		return tag(`<span class="track">%s</span>`, marks), alarming(res, res.Orders)
 	})

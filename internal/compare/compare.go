@@ -130,8 +130,8 @@ func (r *run) connect(ctx context.Context, report *Report) (s shop, err error) {
 		return nil, err
 	}
 	u.Take("namespace")
-	report.Store = address(u)
-	switch product, _, _ := strings.Cut(u.Scheme, "+"); {
+	report.Store = printable(u.Public())
+	switch product := u.Family(); {
 	case product == "mongodb":
 		s, err = r.openMongo(ctx, u)
 	case product == "elasticsearch" || product == "opensearch":
@@ -150,10 +150,4 @@ func (r *run) connect(ctx context.Context, report *Report) (s shop, err error) {
 	}
 	report.Server = printable(s.describe())
 	return s, nil
-}
-
-// address is a URL without its user, password and parameters.
-func address(u *storeurl.URL) string {
-	rest := strings.TrimPrefix(u.Rest, "//")
-	return printable(u.Scheme + "://" + strings.TrimSuffix(rest[strings.LastIndexByte(rest, '@')+1:], "/"))
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/turnlock/turnlock"
 )
 
@@ -45,7 +47,7 @@ func (c Config) check() error {
 	case c.Clients < 1 || c.Clients > MaxClients:
 		return invalid("--clients is %d; give 1 to %d", c.Clients, MaxClients)
 	case c.Goroutines < 1 || c.Goroutines > MaxCallers/c.Clients:
-		return invalid("--goroutines is %d; with %s, give 1 to %d", c.Goroutines, plural(c.Clients, "client"), MaxCallers/c.Clients)
+		return invalid("--goroutines is %d; with %s, give 1 to %d", c.Goroutines, english.Plural(c.Clients, "client", ""), MaxCallers/c.Clients)
 	case c.Items < 1 || c.Items > MaxItems:
 		return invalid("--items is %d; give 1 to %d", c.Items, MaxItems)
 	case c.Duration < MinDuration || c.Duration > MaxDuration:

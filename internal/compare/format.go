@@ -8,18 +8,12 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 func count[N int | int64 | float64](n N) string { return humanize.Comma(int64(math.Round(float64(n)))) }
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return count(n) + " " + noun + "s"
-}
 
 // ratio keeps a decimal only while it matters.
 func ratio(x float64) string {
@@ -66,8 +60,8 @@ func printable(text string) string {
 
 // workload describes the callers, the items and the time.
 func (r *Report) workload() string {
-	return fmt.Sprintf("%s × %s on %s, %s for each strategy", plural(r.Clients, "client"), plural(r.Goroutines, "goroutine"),
-		plural(r.Items, "item"), time.Duration(math.Round(r.Seconds*float64(time.Second))))
+	return fmt.Sprintf("%s × %s on %s, %s for each strategy", english.Plural(r.Clients, "client", ""), english.Plural(r.Goroutines, "goroutine", ""),
+		english.Plural(r.Items, "item", ""), time.Duration(math.Round(r.Seconds*float64(time.Second))))
 }
 
 // legend explains the figures that their headings don't.

@@ -3,6 +3,8 @@ package compare
 import (
 	"fmt"
 	"io"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Step is a part of a run.
@@ -46,7 +48,7 @@ func ProgressOn(w io.Writer, terminal bool) func(Progress) {
 		case p.Step == Removing:
 			line = "Removing " + p.Scratch
 		case p.Step == Timing:
-			line = fmt.Sprintf("[%d/%d] %-17s %s %s", p.Number, p.Of, p.Strategy, bar(p.Part, barWidth), plural(int(p.Sales), "sale"))
+			line = fmt.Sprintf("[%d/%d] %-17s %s %s", p.Number, p.Of, p.Strategy, bar(p.Part, barWidth), english.Plural(int(p.Sales), "sale", ""))
 		default:
 			line = fmt.Sprintf("[%d/%d] %-17s %s", p.Number, p.Of, p.Strategy, p.Step)
 		}

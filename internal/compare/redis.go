@@ -24,8 +24,7 @@ type redisSpace struct {
 }
 
 func isRedis(u *storeurl.URL) bool {
-	product, _, _ := strings.Cut(u.Scheme, "+")
-	return slices.Contains([]string{"redis", "rediss", "valkey", "valkeys"}, product)
+	return slices.Contains([]string{"redis", "rediss", "valkey", "valkeys"}, u.Family())
 }
 
 // openExtraRedis returns nil if there is no [Config.Redis].
@@ -59,7 +58,7 @@ func (r *run) openRedis(ctx context.Context, u *storeurl.URL) (*redisSpace, erro
 		r.closers.add(client.Close)
 		s.clients, s.opts = append(s.clients, client), opts
 	}
-	s.opts.Prefix = cmp.Or(s.opts.Prefix, "turnlock:") + r.name + ":"
+	s.opts.Prefix = redisroute.Prefix(s.opts.Prefix) + r.name + ":"
 	if _, err := redisstore.New(ctx, s.clients[0], s.opts); err != nil { // it checks the server
 		return nil, err
 	}

@@ -5,7 +5,8 @@ import (
 	"io"
 	"math"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/mitchellh/go-wordwrap"
 )
 
 const (
@@ -79,19 +80,7 @@ func bar(part float64, width int) string {
 	return fmt.Sprintf("%-*s", width, text)
 }
 
-// fold breaks text between words, with one indent for the first line and another for the rest.
+// fold breaks text between words, and indents it. The first line's indent is as wide as the others'.
 func fold(text, first, rest string) string {
-	var lines []string
-	line := first
-	for i, word := range strings.Fields(text) {
-		switch {
-		case i == 0:
-			line += word
-		case utf8.RuneCountInString(line+word) < lineWidth:
-			line += " " + word
-		default:
-			lines, line = append(lines, line), rest+word
-		}
-	}
-	return strings.Join(append(lines, line), "\n")
+	return first + strings.ReplaceAll(wordwrap.WrapString(text, uint(lineWidth-len(rest))), "\n", "\n"+rest)
 }

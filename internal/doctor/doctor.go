@@ -7,7 +7,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -34,8 +33,8 @@ type kind struct {
 
 const reachServer = "check the host and port, that the server is running and reachable from here, and whether it needs TLS"
 
-func kindOf(scheme string) kind {
-	switch family, _, _ := strings.Cut(scheme, "+"); family {
+func kindOf(u *storeurl.URL) kind {
+	switch u.Family() {
 	case "sqlite":
 		return sqliteKind
 	case "mongodb":
@@ -57,12 +56,14 @@ func Examine(ctx context.Context, url string) *Report {
 		r.refused(kind{}, err)
 		return r
 	}
-	k := kindOf(u.Scheme)
+	k := kindOf(u)
 	namespace := u.Take("namespace")
 
 	client, err := stores.Open(ctx, url)
 	if !errors.Is(err, turnlock.ErrInvalid) { // or any part of it may be a misplaced secret
-		r.Store = describe(u, namespace)
+		if r.Store = u.Public(); namespace != "" {
+			r.Store += "?namespace=" + namespace
+		}
 	}
 	if r.opened = err == nil; r.opened {
 		defer client.Close()
@@ -79,19 +80,6 @@ func Examine(ctx context.Context, url string) *Report {
 	}
 	r.try(ctx, k, client, url)
 	return r
-}
-
-// describe leaves out the login, and the parameters that may hold one.
-func describe(u *storeurl.URL, namespace string) string {
-	text := u.Scheme + ":" + u.Rest
-	if u.Scheme != "sqlite" {
-		hosts, path := u.Hosts()
-		text = strings.TrimSuffix(u.Scheme+"://"+strings.Join(hosts, ",")+"/"+path, "/")
-	}
-	if namespace != "" {
-		text += "?namespace=" + namespace
-	}
-	return text
 }
 
 // refused puts the reason why the store didn't open first, unless the survey has found it too.
@@ -137,12 +125,4 @@ func explain(check, otherwise string, k kind, err error) Finding {
 		f.Detail, f.Fix = f.Detail[:at], f.Detail[at+len("; "):]
 	}
 	return f
-}
-
-// plural is "1 replica" or "2 replicas".
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

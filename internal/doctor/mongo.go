@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -102,7 +103,7 @@ func judgeSet(ctx context.Context, r *Report, hello mongoHello, given *options.C
 		return
 	case holders-1 < len(members)/2+1:
 		c.warn(fmt.Sprintf("with %s holding data and %s, a write has no majority once one of the former is down",
-			plural(holders, "member"), plural(len(hello.Arbiters), "arbiter")), "have at least three members that hold data, and no arbiter")
+			english.Plural(holders, "member", ""), english.Plural(len(hello.Arbiters), "arbiter", "")), "have at least three members that hold data, and no arbiter")
 	default:
 		c.ok("the replica set %s has %d members that hold data", hello.SetName, holders)
 	}
@@ -126,7 +127,7 @@ func judgeShards(ctx context.Context, c check, client *mongo.Client) {
 	for _, shard := range list.Shards {
 		c.servers = []string{shard.ID}
 		if members := strings.Count(shard.Host, ",") + 1; members < 3 {
-			c.warn(fmt.Sprintf("a shard lists %s, so its locks may stop when one is down", plural(members, "member")),
+			c.warn(fmt.Sprintf("a shard lists %s, so its locks may stop when one is down", english.Plural(members, "member", "")),
 				"give each shard three members that hold data")
 		} else {
 			c.ok("each shard has %d members", members)

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/turnlock/turnlock"
@@ -65,14 +65,14 @@ func surveyRedis(ctx context.Context, r *Report, url string) {
 		clocks = append(clocks, n.clocks...)
 	}
 	r.compareClocks(clocks)
-	checkWakeUps(ctx, r, client, cmp.Or(opts.Prefix, "turnlock:"))
+	checkWakeUps(ctx, r, client, redisroute.Prefix(opts.Prefix))
 }
 
 func judgeReplicas(c check, info redisroute.Info, opts redisstore.Options, failsOver bool) {
 	attached, _ := strconv.Atoi(info["connected_slaves"])
 	switch have := info.Replicas(); {
 	case have < opts.MinReplicas:
-		c.found(Failed, fmt.Sprintf("min_replicas is %d with %s in step, so writes stall", opts.MinReplicas, plural(have, "replica")),
+		c.found(Failed, fmt.Sprintf("min_replicas is %d with %s in step, so writes stall", opts.MinReplicas, english.Plural(have, "replica", "")),
 			"bring the replicas back, or lower min_replicas in the URL")
 	case have < attached:
 		c.warn("a replica is still loading or has fallen silent; promoting it would lose locks", "let it catch up, or remove it")
@@ -83,10 +83,10 @@ func judgeReplicas(c check, info redisroute.Info, opts redisstore.Options, fails
 	case opts.NoReplicaWait:
 		c.warn("replica_wait=false lets any failover lose held locks and stored results", "remove replica_wait from the URL")
 	case opts.MinReplicas < have:
-		c.warn(fmt.Sprintf("writes wait for %s, but go on without one that is cut off; promoting that one can lose locks", plural(have, "replica")),
+		c.warn(fmt.Sprintf("writes wait for %s, but go on without one that is cut off; promoting that one can lose locks", english.Plural(have, "replica", "")),
 			fmt.Sprintf("add min_replicas=%d to the URL, if writes may stall while a replica is down", have))
 	default:
-		c.ok("every write waits for %s", plural(have, "replica"))
+		c.ok("every write waits for %s", english.Plural(have, "replica", ""))
 	}
 }
 

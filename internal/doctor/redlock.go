@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/store/redlock"
 )
 
@@ -41,7 +42,7 @@ func surveyRedlock(ctx context.Context, r *Report, url string) {
 			r.check("replicas", n.addr).warn("a node has a replica, which after a promotion would vote at once, without the latest votes",
 				"give Redlock's nodes no replicas, or never promote one")
 		}
-		checkWakeUps(ctx, r, clients[i], cmp.Or(opts.Prefix, "turnlock:")+"redlock:")
+		checkWakeUps(ctx, r, clients[i], redisroute.Prefix(opts.Prefix)+"redlock:")
 	}
 
 	c, majority := r.check("quorum"), len(clients)/2+1

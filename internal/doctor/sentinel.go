@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/turnlock/turnlock/internal/redisroute"
@@ -92,7 +93,7 @@ func (v *sentinelView) judge(r *Report, name string) bool {
 	case redis.HasErrorPrefix(v.noQuorum, "NOQUORUM"):
 		c.warn("too few Sentinels are in touch to replace the primary", "start the missing Sentinels")
 	case others < 2:
-		c.warn(fmt.Sprintf("with %s, the loss of one prevents a failover", plural(others+1, "Sentinel")), "run at least three, on separate hosts")
+		c.warn(fmt.Sprintf("with %s, the loss of one prevents a failover", english.Plural(others+1, "Sentinel", "")), "run at least three, on separate hosts")
 	default:
 		c.ok("%d Sentinels monitor the primary, with a quorum of %s", others+1, v.primary["quorum"])
 	}

@@ -3,14 +3,12 @@ package esrest
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -36,8 +34,7 @@ type Conn struct {
 // Dial reads a URL, whose other parameters must have been taken. It makes no request.
 func Dial(u *storeurl.URL) (*Conn, error) {
 	product, scheme, _ := strings.Cut(u.Scheme, "+")
-	rest, ok := strings.CutPrefix(u.Rest, "//")
-	if !ok || product != "elasticsearch" && product != "opensearch" || scheme != "http" && scheme != "https" {
+	if !strings.HasPrefix(u.Rest, "//") || product != "elasticsearch" && product != "opensearch" || scheme != "http" && scheme != "https" {
 		return nil, fmt.Errorf("%w: the URL must start with elasticsearch+https://, elasticsearch+http://, "+
 			"opensearch+https:// or opensearch+http://", store.ErrInvalid)
 	}
@@ -50,10 +47,9 @@ func Dial(u *storeurl.URL) (*Conn, error) {
 		TLSHandshakeTimeout: dialTimeout, MaxIdleConnsPerHost: idleConns, IdleConnTimeout: time.Minute,
 		DisableCompression: true,
 	}}
-	authority, prefix, _ := strings.Cut(rest, "/")
-	at := strings.LastIndexByte(authority, '@') + 1
-	for host := range strings.SplitSeq(authority[at:], ",") {
-		node, err := url.Parse(scheme + "://" + authority[:at] + strings.TrimSpace(host) + "/" + prefix)
+	hosts, prefix := u.Hosts()
+	for _, host := range hosts {
+		node, err := url.Parse(scheme + "://" + u.Login() + strings.TrimSpace(host) + "/" + prefix)
 		if err != nil {
 			return nil, u.Invalid(err)
 		}
@@ -64,7 +60,7 @@ func Dial(u *storeurl.URL) (*Conn, error) {
 		c.nodes = append(c.nodes, node)
 	}
 	if err := errors.Join(c.authorize(c.nodes[0].User, apiKey), c.trust(scheme, caFile)); err != nil {
-		return nil, fmt.Errorf("%w: %w", store.ErrInvalid, err)
+		return nil, err
 	}
 	return c, nil
 }
@@ -73,9 +69,9 @@ func (c *Conn) authorize(user *url.Userinfo, apiKey string) error {
 	encode := func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
 	switch {
 	case user != nil && apiKey != "":
-		return errors.New("the URL has both a user and an api_key")
+		return storeurl.Invalidf("the URL has both a user and an api_key")
 	case strings.ContainsFunc(apiKey, unicode.IsControl):
-		return errors.New("the api_key has a control character")
+		return storeurl.Invalidf("the api_key has a control character")
 	case user != nil:
 		password, _ := user.Password()
 		c.authorization = "Basic " + encode(user.Username()+":"+password)
@@ -92,18 +88,11 @@ func (c *Conn) trust(scheme, caFile string) error {
 		return nil
 	}
 	if scheme != "https" {
-		return errors.New("ca_file needs a URL with +https")
+		return storeurl.Invalidf("ca_file needs a URL with +https")
 	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return fmt.Errorf("ca_file: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return fmt.Errorf("ca_file %q has no PEM certificate", caFile)
-	}
+	roots, err := storeurl.Authorities("ca_file", caFile)
 	c.transport.TLSClientConfig = &tls.Config{RootCAs: roots}
-	return nil
+	return err
 }
 
 // Perform is a [Client]. It stays with one node until that fails. A request moves on to the

@@ -6,6 +6,7 @@
 package redisroute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ const (
 	// refreshPause is the least time between two look-ups of a Cluster's primaries.
 	refreshPause = 100 * time.Millisecond
 )
+
+// Prefix returns what the names of all keys and channels start with: the one given, or the default.
+func Prefix(given string) string { return cmp.Or(given, "turnlock:") }
 
 // Options says how many replicas must have a write. The zero value follows those that there are.
 type Options struct {

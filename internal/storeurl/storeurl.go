@@ -3,6 +3,8 @@
 package storeurl
 
 import (
+	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -31,7 +33,7 @@ type URL struct {
 func Parse(text string) (*URL, error) {
 	scheme, rest, ok := strings.Cut(text, ":")
 	if !ok {
-		return nil, invalid("the store's URL has no scheme, such as redis:// or sqlite:")
+		return nil, Invalidf("the store's URL has no scheme, such as redis:// or sqlite:")
 	}
 	rest, query, _ := strings.Cut(rest, "?")
 	u := &URL{Scheme: strings.ToLower(strings.TrimSpace(scheme)), Rest: strings.TrimSpace(rest)}
@@ -39,11 +41,11 @@ func Parse(text string) (*URL, error) {
 	// then be taken for a host, a path or a parameter, and be looked up or shown.
 	if after := strings.TrimLeft(u.Rest, "/") + "?" + query; u.Scheme != "sqlite" {
 		if strings.Contains(after[strings.IndexAny(after, "/?#"):], "@") {
-			return nil, invalid("the store's URL has an @ after its host; percent-encode " +
+			return nil, Invalidf("the store's URL has an @ after its host; percent-encode " +
 				"special characters in a password or parameter (/ is %%2F, ? is %%3F, # is %%23, @ is %%40)")
 		}
 		if strings.Contains(after, "#") {
-			return nil, invalid("the store's URL has a #; write it as %%23")
+			return nil, Invalidf("the store's URL has a #; write it as %%23")
 		}
 	}
 	if err := u.parseQuery(query); err != nil {
@@ -55,7 +57,7 @@ func Parse(text string) (*URL, error) {
 func (u *URL) parseQuery(query string) error {
 	// One driver would split at it, and another would drop the parameter without a word.
 	if strings.Contains(query, ";") {
-		return invalid("the URL's parameters have a semicolon; separate them with &, or write it as %%3B")
+		return Invalidf("the URL's parameters have a semicolon; separate them with &, or write it as %%3B")
 	}
 	seen, afterPassword := map[string]bool{}, false
 	for param := range strings.SplitSeq(query, "&") {
@@ -67,14 +69,14 @@ func (u *URL) parseQuery(query string) error {
 		_, err := url.QueryUnescape(value)
 		switch {
 		case afterPassword && !named: // most likely the rest of that password
-			return invalid("a URL parameter after a password has no value; write an & in a password as %%26")
+			return Invalidf("a URL parameter after a password has no value; write an & in a password as %%26")
 		case err != nil:
-			return invalid("the URL parameter %q has a %% that is not an escape; write it as %%25", name)
+			return Invalidf("the URL parameter %q has a %% that is not an escape; write it as %%25", name)
 		case name == "readpreferencetags": // MongoDB's list, which may end with an empty item
 		case value == "": // most likely an unset variable, and the default would be other locks
-			return invalid("the URL parameter %q has no value", name)
+			return Invalidf("the URL parameter %q has no value", name)
 		case seen[name]:
-			return invalid("the URL parameter %q is given twice", name)
+			return Invalidf("the URL parameter %q is given twice", name)
 		}
 		seen[name], afterPassword = true, strings.HasSuffix(name, "password")
 		u.params = append(u.params, name+"="+value)
@@ -91,7 +93,7 @@ func ParseServer(text string) (*URL, error) {
 	}
 	rest, ok := strings.CutPrefix(u.Rest, "//")
 	if !ok {
-		return nil, invalid("the store's URL needs // after its scheme")
+		return nil, Invalidf("the store's URL needs // after its scheme")
 	}
 	at := strings.LastIndexByte(rest, '@') + 1
 	list, path, _ := strings.Cut(rest[at:], "/")
@@ -99,12 +101,12 @@ func ParseServer(text string) (*URL, error) {
 	for i := range hosts {
 		hosts[i] = strings.TrimSpace(hosts[i])
 		if hosts[i] == "" || hosts[i][0] == ':' {
-			return nil, invalid("the store's URL has no host")
+			return nil, Invalidf("the store's URL has no host")
 		}
 		// The port isn't shown: if the host was left out, it is the password.
 		if _, port, ok := strings.Cut(hosts[i][strings.IndexByte(hosts[i], ']')+1:], ":"); ok {
 			if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-				return nil, invalid("the store's URL has a port that is not a number from 1 to 65535")
+				return nil, Invalidf("the store's URL has a port that is not a number from 1 to 65535")
 			}
 		}
 	}
@@ -112,10 +114,31 @@ func ParseServer(text string) (*URL, error) {
 	return u, nil
 }
 
-// Hosts returns the servers that the result of [ParseServer] names, and the path after them.
+// Family returns the scheme up to any plus sign.
+func (u *URL) Family() string {
+	family, _, _ := strings.Cut(u.Scheme, "+")
+	return family
+}
+
+// Login returns the user and the password, still escaped and with their @, or nothing.
+func (u *URL) Login() string {
+	rest := strings.TrimPrefix(u.Rest, "//")
+	return rest[:strings.LastIndexByte(rest, '@')+1]
+}
+
+// Hosts returns the servers that the URL names, and the path after them.
 func (u *URL) Hosts() (hosts []string, path string) {
-	list, path, _ := strings.Cut(u.Rest[max(strings.LastIndexByte(u.Rest, '@')+1, len("//")):], "/")
+	list, path, _ := strings.Cut(strings.TrimPrefix(u.Rest, "//")[len(u.Login()):], "/")
 	return strings.Split(list, ","), path
+}
+
+// Public returns the URL without its login, and without the parameters, which may hold one.
+func (u *URL) Public() string {
+	if u.Scheme == "sqlite" {
+		return u.Scheme + ":" + u.Rest
+	}
+	hosts, path := u.Hosts()
+	return strings.TrimSuffix(u.Scheme+"://"+strings.Join(hosts, ",")+"/"+path, "/")
 }
 
 // FilePath reads sqlite:PATH, sqlite://PATH and sqlite:~/PATH, whose parameters must have
@@ -132,7 +155,8 @@ func (u *URL) FilePath() (string, error) {
 	return path, u.NoParams()
 }
 
-func invalid(format string, args ...any) error {
+// Invalidf words an error that matches store.ErrInvalid.
+func Invalidf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
@@ -156,6 +180,28 @@ func (u *URL) Take(name string) (value string) {
 	return value
 }
 
+// TakeBool is [URL.Take] for true or false, in any letter case.
+func (u *URL) TakeBool(name string, absent bool) (bool, error) {
+	value, err := strconv.ParseBool(strings.ToLower(cmp.Or(u.Take(name), strconv.FormatBool(absent))))
+	if err != nil {
+		return false, Invalidf("%s must be true or false", name)
+	}
+	return value, nil
+}
+
+// Authorities reads the certificates to trust, from the PEM file that a parameter has named.
+func Authorities(param, path string) (*x509.CertPool, error) {
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s: %w", store.ErrInvalid, param, err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, Invalidf("%s: %q has no PEM certificate", param, path)
+	}
+	return roots, nil
+}
+
 // NoParams returns an error if any parameter has not been taken.
 func (u *URL) NoParams() error {
 	if len(u.params) == 0 {
@@ -167,7 +213,7 @@ func (u *URL) NoParams() error {
 
 // UnknownParam is the error for a parameter that nothing reads.
 func UnknownParam(name string) error {
-	return invalid("unknown URL parameter %q", name)
+	return Invalidf("unknown URL parameter %q", name)
 }
 
 // String returns the URL with the parameters that are left. It may hold a password.
@@ -196,7 +242,7 @@ func (u *URL) Invalid(err error) error {
 			text = strings.ReplaceAll(text, password, "***")
 		}
 	}
-	return invalid("the store's URL: %s", text)
+	return Invalidf("the store's URL: %s", text)
 }
 
 // Unreachable wraps a failure to reach a store in store.ErrUnavailable, unless it is a refusal.

@@ -73,7 +73,7 @@ func New(ctx context.Context, client redis.UniversalClient, opts Options) (*Stor
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
-	prefix := cmp.Or(opts.Prefix, "turnlock:")
+	prefix := redisroute.Prefix(opts.Prefix)
 	s := &Store{client: client, conn: conn, channels: prefix + "wake:"}
 	if s.hashes, err = hashNames(prefix, conn.Clustered()); err == nil {
 		err = s.check(ctx, opts)

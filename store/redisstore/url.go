@@ -3,12 +3,8 @@ package redisstore
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +13,6 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/turnlock/turnlock/internal/storeurl"
-	"github.com/turnlock/turnlock/store"
 )
 
 // target is a URL without the parts that go-redis doesn't read.
@@ -40,11 +35,9 @@ func Connect(text string) (redis.UniversalClient, Options, error) {
 		return nil, Options{}, err
 	}
 	scheme, topology, _ := strings.Cut(strings.Replace(u.Scheme, "valkey", "redis", 1), "+")
-	rest := strings.TrimPrefix(u.Rest, "//")
-	at := strings.LastIndexByte(rest, '@') + 1
-	hosts, path, _ := strings.Cut(rest[at:], "/")
+	hosts, path := u.Hosts()
 	u.Scheme = scheme
-	t := &target{URL: u, login: rest[:at], hosts: strings.Split(hosts, ","), path: path}
+	t := &target{URL: u, login: u.Login(), hosts: hosts, path: path}
 
 	opts, err := t.takeOptions()
 	if err == nil && scheme == "rediss" {
@@ -55,53 +48,37 @@ func Connect(text string) (redis.UniversalClient, Options, error) {
 	}
 	connect, ok := map[string]func() (redis.UniversalClient, error){"": t.single, "sentinel": t.sentinel, "cluster": t.cluster}[topology]
 	if !ok {
-		return nil, opts, invalid("only +sentinel or +cluster may follow redis in the URL's scheme")
+		return nil, opts, storeurl.Invalidf("only +sentinel or +cluster may follow redis in the URL's scheme")
 	}
 	client, err := connect()
 	return client, opts, err
 }
 
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
-}
-
 func (t *target) takeOptions() (Options, error) {
-	assume, assumeErr := t.takeBool("assume_no_eviction", false)
-	wait, waitErr := t.takeBool("replica_wait", true)
+	assume, assumeErr := t.TakeBool("assume_no_eviction", false)
+	wait, waitErr := t.TakeBool("replica_wait", true)
 	least, err := strconv.Atoi(cmp.Or(t.Take("min_replicas"), "0"))
 	if err != nil {
-		err = invalid("min_replicas must be a whole number")
+		err = storeurl.Invalidf("min_replicas must be a whole number")
 	}
 	return Options{Prefix: t.Take("prefix"), AssumeNoEviction: assume, MinReplicas: least, NoReplicaWait: !wait}, cmp.Or(assumeErr, waitErr, err)
-}
-
-func (t *target) takeBool(name string, absent bool) (bool, error) {
-	value, err := strconv.ParseBool(strings.ToLower(cmp.Or(t.Take(name), strconv.FormatBool(absent))))
-	if err != nil {
-		return false, invalid("%s must be true or false", name)
-	}
-	return value, nil
 }
 
 // takeTLS reads the settings for all servers. Without a name, each is checked against its own address.
 func (t *target) takeTLS() (err error) {
 	t.tls = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.Take("tls_server_name")}
-	if t.tls.InsecureSkipVerify, err = t.takeBool("skip_verify", false); err != nil {
+	if t.tls.InsecureSkipVerify, err = t.TakeBool("skip_verify", false); err != nil {
 		return err
 	}
 	if path := t.Take("tls_ca_file"); path != "" {
-		text, err := os.ReadFile(path) //nolint:gosec // the user's own file
-		if t.tls.RootCAs = x509.NewCertPool(); err == nil && !t.tls.RootCAs.AppendCertsFromPEM(text) {
-			err = errors.New("it has no certificate in PEM")
-		}
-		if err != nil {
-			return invalid("tls_ca_file: %v", err)
+		if t.tls.RootCAs, err = storeurl.Authorities("tls_ca_file", path); err != nil {
+			return err
 		}
 	}
 	if cert, key := t.Take("tls_cert_file"), t.Take("tls_key_file"); cert != "" || key != "" {
 		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(key, cert))
 		if err != nil {
-			return invalid("tls_cert_file and tls_key_file: %v", err)
+			return storeurl.Invalidf("tls_cert_file and tls_key_file: %v", err)
 		}
 		t.tls.Certificates = []tls.Certificate{pair}
 	}
@@ -128,7 +105,7 @@ func noMaintenance() *maintnotifications.Config {
 
 func (t *target) single() (redis.UniversalClient, error) {
 	if len(t.hosts) > 1 {
-		return nil, invalid("the URL has several hosts; start it with redis+sentinel://, redis+cluster:// or redlock://")
+		return nil, storeurl.Invalidf("the URL has several hosts; start it with redis+sentinel://, redis+cluster:// or redlock://")
 	}
 	o, err := redis.ParseURL(t.driverURL(t.path))
 	if err != nil {
@@ -143,13 +120,13 @@ func (t *target) single() (redis.UniversalClient, error) {
 func (t *target) sentinel() (redis.UniversalClient, error) {
 	for _, param := range []string{"username", "password", "master_name", "replica_only", "route_by_latency", "route_randomly"} {
 		if t.Take(param) != "" {
-			return nil, invalid("the URL parameter %q doesn't apply; write redis+sentinel://USER:PASSWORD@SENTINELS/NAME", param)
+			return nil, storeurl.Invalidf("the URL parameter %q doesn't apply; write redis+sentinel://USER:PASSWORD@SENTINELS/NAME", param)
 		}
 	}
 	escaped, db, _ := strings.Cut(t.path, "/")
 	name, err := url.PathUnescape(escaped)
 	if name == "" || err != nil {
-		return nil, invalid("the URL needs the name under which the Sentinels monitor the primary, as in redis+sentinel://HOSTS/mymaster")
+		return nil, storeurl.Invalidf("the URL needs the name under which the Sentinels monitor the primary, as in redis+sentinel://HOSTS/mymaster")
 	}
 	user, password := t.Take("sentinel_username"), t.Take("sentinel_password")
 	o, err := redis.ParseFailoverURL(t.driverURL(db))
@@ -170,7 +147,7 @@ func (t *target) sentinel() (redis.UniversalClient, error) {
 
 func (t *target) cluster() (redis.UniversalClient, error) {
 	if t.path != "" && t.path != "0" {
-		return nil, invalid("a Cluster has only database 0; keep applications apart with the parameter prefix")
+		return nil, storeurl.Invalidf("a Cluster has only database 0; keep applications apart with the parameter prefix")
 	}
 	o, err := redis.ParseClusterURL(t.driverURL(""))
 	if err != nil {

@@ -52,7 +52,7 @@ func TestTLS(t *testing.T) {
 	requireRefused(t, bare+own, store.ErrUnavailable, "certificate")
 	requireRefused(t, bare+testserver.NewCertificate(t).Param()+own, store.ErrUnavailable, "certificate")
 	requireRefused(t, server.URL+own+"&tls_server_name=other.invalid", store.ErrUnavailable, "other.invalid")
-	requireRefused(t, bare+"tls_ca_file="+url.QueryEscape(cert.KeyFile), store.ErrInvalid, "no certificate")
+	requireRefused(t, bare+"tls_ca_file="+url.QueryEscape(cert.KeyFile), store.ErrInvalid, "no PEM certificate")
 	requireRefused(t, bare+"tls_key_file="+url.QueryEscape(cert.KeyFile), store.ErrInvalid, "tls_cert_file")
 	requireRefused(t, "redis://"+server.Addr+"?"+cert.Param(), store.ErrInvalid, "tls_ca_file")
 }

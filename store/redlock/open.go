@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/turnlock/turnlock/internal/redisroute"
 	"github.com/turnlock/turnlock/internal/storeurl"
 	"github.com/turnlock/turnlock/store"
 	"github.com/turnlock/turnlock/store/redisstore"
@@ -45,20 +45,20 @@ func New(ctx context.Context, clients []*redis.Client, opts Options) (*Store, er
 }
 
 func start(ctx context.Context, clients []*redis.Client, opts Options) (*Store, error) {
-	opts.Prefix, opts.MaxTTL = cmp.Or(opts.Prefix, "turnlock:")+"redlock:", cmp.Or(opts.MaxTTL, DefaultMaxTTL)
+	opts.Prefix, opts.MaxTTL = redisroute.Prefix(opts.Prefix)+"redlock:", cmp.Or(opts.MaxTTL, DefaultMaxTTL)
 	switch {
 	case len(clients) < 3:
-		return nil, invalid("it takes at least three servers to outlive one, not %d; for a single server use redis://", len(clients))
+		return nil, storeurl.Invalidf("it takes at least three servers to outlive one, not %d; for a single server use redis://", len(clients))
 	case slices.Contains(clients, nil):
-		return nil, invalid("a client is nil")
+		return nil, storeurl.Invalidf("a client is nil")
 	case opts.MaxTTL < time.Second || opts.MaxTTL > 24*time.Hour:
-		return nil, invalid("max_ttl is %v; it must be from a second to 24 hours", opts.MaxTTL)
+		return nil, storeurl.Invalidf("max_ttl is %v; it must be from a second to 24 hours", opts.MaxTTL)
 	}
 	s := &Store{opts: opts}
 	for _, client := range clients {
 		n := &node{client: client, opts: opts, work: make(chan struct{}, 1), took: 5 * grace} // connecting takes a while
 		if slices.ContainsFunc(s.nodes, func(m *node) bool { return strings.EqualFold(m.String(), n.String()) }) {
-			return nil, invalid("the server %s is named twice", n)
+			return nil, storeurl.Invalidf("the server %s is named twice", n)
 		}
 		s.nodes = append(s.nodes, n)
 	}
@@ -165,7 +165,7 @@ func parseURL(text string) (nodes []string, opts Options, err error) {
 		return nil, opts, err
 	}
 	if u.Scheme != "redlock" && u.Scheme != "redlocks" {
-		return nil, opts, invalid("the URL must start with redlock:// or redlocks://")
+		return nil, opts, storeurl.Invalidf("the URL must start with redlock:// or redlocks://")
 	}
 	u.Scheme = strings.Replace(u.Scheme, "redlock", "redis", 1)
 	opts.Prefix = u.Take("prefix")
@@ -174,32 +174,25 @@ func parseURL(text string) (nodes []string, opts Options, err error) {
 			v += "s"
 		}
 		if opts.MaxTTL, err = time.ParseDuration(v); err != nil || opts.MaxTTL == 0 {
-			return nil, opts, invalid("max_ttl must be a duration above zero, such as 90s or 5m")
+			return nil, opts, storeurl.Invalidf("max_ttl must be a duration above zero, such as 90s or 5m")
 		}
 	}
-	if v := u.Take("assume_fsync"); v != "" {
-		if opts.AssumeFsync, err = strconv.ParseBool(strings.ToLower(v)); err != nil {
-			return nil, opts, invalid("assume_fsync must be true or false")
-		}
+	if opts.AssumeFsync, err = u.TakeBool("assume_fsync", false); err != nil {
+		return nil, opts, err
 	}
 	for _, param := range []string{"assume_no_eviction", "min_replicas", "replica_wait"} {
 		if u.Take(param) != "" {
 			return nil, opts, storeurl.UnknownParam(param)
 		}
 	}
-	hostsAt := max(strings.LastIndexByte(u.Rest, '@')+1, len("//"))
-	login := u.Rest[:hostsAt]
-	hosts, db, _ := strings.Cut(u.Rest[hostsAt:], "/")
-	if strings.Count(login, "@") > 1 && !strings.Contains(hosts, ",") {
-		return nil, opts, invalid("the URL takes one login, before the first host; for servers with different passwords use redlock.New")
+	login := u.Login()
+	hosts, db := u.Hosts()
+	if strings.Count(login, "@") > 1 && len(hosts) == 1 {
+		return nil, opts, storeurl.Invalidf("the URL takes one login, before the first host; for servers with different passwords use redlock.New")
 	}
-	for host := range strings.SplitSeq(hosts, ",") {
-		u.Rest = login + host + "/" + db
+	for _, host := range hosts {
+		u.Rest = "//" + login + host + "/" + db
 		nodes = append(nodes, u.String())
 	}
 	return nodes, opts, nil
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", store.ErrInvalid, fmt.Sprintf(format, args...))
 }
