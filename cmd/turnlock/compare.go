@@ -34,7 +34,7 @@ its own, and removes them. It loads the server fully, so prefer a staging one.`,
 		Example: `  turnlock compare --store mongodb://localhost/shop
   turnlock compare --store mongodb://localhost/shop --redis redis://localhost --html report.html
   turnlock compare --store opensearch+http://localhost:9200 --clients 16 --goroutines 1 --json`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, name := range []string{"redis", "html"} {
 				if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
@@ -62,10 +62,6 @@ its own, and removes them. It loads the server fully, so prefer a staging one.`,
 	flags.StringVar(&page, "html", "", "also write a page with charts to `FILE`")
 	_ = cmd.MarkFlagFilename("html", "html") // the flag exists
 	return cmd
-}
-
-func takesEscapes(f *os.File) bool {
-	return isTerminal(f) && os.Getenv("TERM") != "dumb"
 }
 
 func runComparison(ctx context.Context, cfg compare.Config, asJSON bool, page string) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 	"unicode"
@@ -26,6 +27,11 @@ func addCompletion(root *cobra.Command) {
 			cmd.Example = `  source <(turnlock completion bash)   # in ~/.bashrc; needs bash-completion
   source <(turnlock completion zsh)    # in ~/.zshrc, after compinit
   turnlock completion fish > ~/.config/fish/completions/turnlock.fish`
+			// By default it would print its help and succeed, and the shell would run that text.
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return errors.New("name a shell: bash, zsh, fish or powershell")
+			}
 		case "run":
 			cmd.ValidArgsFunction = thenFiles(cmd.ValidArgsFunction)
 		case "once":

@@ -1,11 +1,11 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strings"
 
+	"github.com/mitchellh/go-wordwrap"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -36,12 +36,7 @@ unreachable or takes no lock, and 78 if it is unsafe.`,
 		Example: `  turnlock doctor --store redis://db:6379
   turnlock doctor --quiet --strict        # in a deployment's checks
   turnlock doctor --json | jq -r '.findings[].fix // empty'`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return errors.New("doctor takes no argument; name the store with --store or TURNLOCK_STORE")
-			}
-			return nil
-		},
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			address, err := a.storeURL(cmd)
 			if err != nil {
@@ -83,7 +78,10 @@ func (d diagnosis) status(badURL, strict bool) int {
 }
 
 func (d diagnosis) text(problemsOnly bool) string {
-	const heading = "%-10s %-14s "
+	const (
+		heading   = "%-10s %-14s "
+		narrowest = 20 // a narrower column is harder to read than long lines
+	)
 	indent := fmt.Sprintf(heading, "", "")
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero unless it is a terminal
 	var b strings.Builder
@@ -104,7 +102,10 @@ func (d diagnosis) text(problemsOnly bool) string {
 		}
 		margin := fmt.Sprintf(heading, level, f.Check)
 		for _, paragraph := range paragraphs {
-			for _, line := range fold(escape(paragraph), width-len(indent)) {
+			if paragraph = escape(paragraph); width-len(indent) >= narrowest {
+				paragraph = wordwrap.WrapString(paragraph, uint(width-len(indent)))
+			}
+			for line := range strings.SplitSeq(paragraph, "\n") {
 				b.WriteString(margin + line + "\n")
 				margin = indent
 			}
@@ -126,19 +127,4 @@ func verdictText(verdict doctor.Level) string {
 	default:
 		return "Locks work, and nothing was found."
 	}
-}
-
-// fold breaks text between words. A width that is too small to read leaves it whole.
-func fold(text string, width int) (lines []string) {
-	for width >= 20 && len(text) > width {
-		at := strings.LastIndexByte(text[:width], ' ')
-		if at <= 0 {
-			at = strings.IndexByte(text[width:], ' ') + width
-		}
-		if text[at] != ' ' { // one long word is left
-			break
-		}
-		lines, text = append(lines, text[:at]), text[at+1:]
-	}
-	return append(lines, text)
 }

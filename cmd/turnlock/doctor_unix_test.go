@@ -4,12 +4,10 @@ package main
 
 import (
 	"encoding/json"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/turnlock/turnlock/internal/doctor"
 	"github.com/turnlock/turnlock/internal/testserver"
@@ -35,16 +33,4 @@ func TestDoctorsStatusFollowsItsVerdict(t *testing.T) {
 		assert.Equal(t, want.verdict, d.Verdict)
 		assert.NotContains(t, asText.stdout.String()+asText.stderr.String()+asJSON.stdout.String()+asJSON.stderr.String(), "hunter2")
 	}
-}
-
-func TestFoldingKeepsEveryWordAndBreaksWhereItCan(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := strings.Join(rapid.SliceOf(rapid.StringMatching(`[a-zé]{1,40}`)).Draw(t, "words"), " ")
-		width := rapid.IntRange(20, 80).Draw(t, "width")
-		lines := fold(text, width)
-		require.Equal(t, text, strings.Join(lines, " "))
-		for _, line := range lines {
-			require.True(t, len(line) <= width || !strings.Contains(line, " "), line)
-		}
-	})
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/supervise"
@@ -78,8 +77,6 @@ func inputIsFile() bool {
 	input, err := os.Stdin.Stat()
 	return err == nil && (input.Mode().IsRegular() || input.Mode()&os.ModeCharDevice != 0 && !isTerminal(os.Stdin))
 }
-
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // holdContexts returns a context that ends with standard input, and a child of it that a signal
 // ends too. At a terminal the holder is a person, whose Ctrl-C means the same as Ctrl-D.

@@ -1,5 +1,5 @@
 // Turnlock runs commands under locks or once for each key, holds locks for other programs,
-// lists and revokes them, and checks stores.
+// lists and revokes them, checks stores, and compares strategies on them.
 // See docs/command.md.
 package main
 

@@ -205,6 +205,10 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 		"run --max-hold 0 job -- true":     "more than 0",
 		"run --store '' job -- true":       "--store is empty",
 		"run --store memory: job -- true":  "lock nobody out",
+		"hold --store 'memory :' job":      "lock nobody out",
+		"compare redis://127.0.0.1:1":      "with --store",
+		"completion bsh":                   "name a shell",
+		"doctor --store 'Memory :'":        "lock nobody out",
 		`run "$(printf %2000s x)" -- true`: "name",
 
 		"run --min-hold 2 --max-hold 1 job -- true": "longer than",

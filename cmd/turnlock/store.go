@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/turnlock/turnlock"
+	"github.com/turnlock/turnlock/internal/storeurl"
 )
 
 const (
@@ -40,7 +41,7 @@ func (a *app) storeURL(cmd *cobra.Command) (string, error) {
 	if address == "" {
 		address = strings.TrimSpace(os.Getenv("TURNLOCK_STORE"))
 	}
-	if strings.HasPrefix(strings.ToLower(address), "memory:") {
+	if u, err := storeurl.Parse(address); err == nil && u.Scheme == "memory" {
 		return "", errors.New("a memory: store is private to one process, so it would lock nobody out; use sqlite:PATH")
 	}
 	if address != "" {
@@ -57,6 +58,14 @@ func (a *app) storeURL(cmd *cobra.Command) (string, error) {
 	}
 	a.notice("locking on this host only, in %s (set --store or TURNLOCK_STORE to share locks)", path)
 	return "sqlite:" + path, nil
+}
+
+// noArgs is for a subcommand whose only subject is the store.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument; name the store with --store or TURNLOCK_STORE", cmd.Name())
+	}
+	return nil
 }
 
 // connect opens the store for a subcommand that takes no lock.

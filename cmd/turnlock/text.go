@@ -11,6 +11,8 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"golang.org/x/term"
+
 	"github.com/turnlock/turnlock"
 )
 
@@ -27,6 +29,10 @@ func plain(text string) string {
 	text = regexp.MustCompile(`(?i)(password|api_key)=[^&\s"]+`).ReplaceAllString(text, "$1=***")
 	return regexp.MustCompile(`\s*\n\s*`).ReplaceAllString(strings.TrimSpace(text), " ")
 }
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+func takesEscapes(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
 
 // emit writes a subcommand's result to standard output.
 func emit(text string) error {

@@ -28,7 +28,7 @@ func (a *app) watch(cmd *cobra.Command, f *lsFlags, prefix string) error {
 	defer client.Close()
 
 	show := (&changeLog{json: f.json}).show
-	if !f.json && isTerminal(os.Stdout) && os.Getenv("TERM") != "dumb" {
+	if !f.json && takesEscapes(os.Stdout) {
 		show = redraw
 	}
 	for first := true; ; first = false {
