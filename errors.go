@@ -48,10 +48,13 @@ var (
 
 // BusyError is an [ErrBusy] with the holders that were in the way.
 type BusyError struct {
-	Name    string
+	// Name is the name of the lock.
+	Name string
+	// Holders are those that the store named, and may be none.
 	Holders []Entry
 }
 
+// Error names the lock and its first holder.
 func (e *BusyError) Error() string {
 	text := fmt.Sprintf("turnlock: %q is busy", e.Name)
 	if len(e.Holders) > 0 {
@@ -68,12 +71,15 @@ func (e *BusyError) Unwrap() error { return ErrBusy }
 
 // LostError is an [ErrLost] with its cause.
 type LostError struct {
-	Name  string
+	// Name is the name of the lock.
+	Name string
+	// Token is the fencing token that the lease had.
 	Token int64
 	// Cause may match [ErrRevoked], [ErrMaxHold], [ErrClosed] or [ErrUnavailable].
 	Cause error
 }
 
+// Error names the lock and the cause.
 func (e *LostError) Error() string {
 	return fmt.Sprintf("turnlock: lease on %q lost: %v", e.Name, e.Cause)
 }

@@ -48,7 +48,9 @@ func (m Mode) String() string {
 
 // Entry describes a holder or a waiter.
 type Entry struct {
-	Mode  Mode
+	// Mode is how it holds the lock, or will.
+	Mode Mode
+	// Owner is the label given to [Owner], by default "host:pid".
 	Owner string
 	// Token is the fencing token that it has, or will get.
 	Token int64
@@ -68,6 +70,7 @@ type Entry struct {
 // monitoring: only a [Lease] says that you hold a lock. When a lock passes between the
 // callers of one client, the store hears of it up to 10 ms later.
 type State struct {
+	// Name is the name of the lock, without its namespace.
 	Name string
 	// Both are in order of arrival. Waiters lacks the callers that a client still
 	// keeps to itself behind its waiters in the store.

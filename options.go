@@ -70,6 +70,7 @@ func OnWait(f func(Position)) Option { return func(r *request) { r.onWait = f } 
 
 // Position is where a waiter stands.
 type Position struct {
+	// Holders are those who have the lock now.
 	Holders []Entry
 	// Place is 1 for the next in line.
 	Place int

@@ -18,11 +18,13 @@ const MaxValue = store.MaxValue
 // Value is data kept under a name by the holder of a [Claim]. Names of values are apart
 // from names of locks. Package once is built on them.
 type Value struct {
+	// Data is the caller's own copy.
 	Data []byte
 	// Done marks a finished value, which stays as it is until it expires or is forgotten.
 	Done bool
 	// Held says that its writer still has the claim.
-	Held     bool
+	Held bool
+	// TimeLeft is the time until the value expires.
 	TimeLeft time.Duration
 
 	writer string
@@ -43,6 +45,7 @@ func valueOf(s store.Snapshot) *Value {
 // Mark is the unfinished value that a claim writes before it is handed out, so that a
 // crash of its holder leaves a trace.
 type Mark struct {
+	// Data is the content of the unfinished value.
 	Data []byte
 	// Tag is the length of the start of Data that identifies the request.
 	Tag int

@@ -21,13 +21,15 @@ const (
 
 // Event says what a document was at one version of its source.
 type Event[T any] struct {
+	// ID names the document, together with the [Routing], which may be empty.
 	ID, Routing string
 	// Version rises with each change in the source, from 0 to [MaxVersion]. Of a put and a
 	// delete with the same version, the delete is the newer.
 	Version int64
 	// Deleted says that the document was gone. Doc is then ignored.
 	Deleted bool
-	Doc     T
+	// Doc is the whole document.
+	Doc T
 }
 
 // Outcome is what became of an [Event].

@@ -47,6 +47,7 @@ type ConflictError struct {
 	Given Revision
 }
 
+// Error says what the caller expected.
 func (e *ConflictError) Error() string {
 	if e.Given == "" {
 		return turnlock.ErrConflict.Error() + ": the document exists"

@@ -41,11 +41,13 @@ type Quota struct {
 type QuotaError struct {
 	// Reason is [ErrUserLimit] or, if the user is below that, [ErrExhausted].
 	Reason error
-	User   string
+	// User is the one who made the claim.
+	User string
 	// Limit is the limit that was reached.
 	Limit int64
 }
 
+// Error names the user and the limit.
 func (e *QuotaError) Error() string {
 	return fmt.Sprintf("claim by %q: %v: the limit is %d", e.User, e.Reason, e.Limit)
 }

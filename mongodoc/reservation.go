@@ -42,10 +42,13 @@ const (
 
 // ReservationError is an [ErrWrongState] for an order.
 type ReservationError struct {
+	// Order is the order's id.
 	Order string
+	// State is the one that ruled the call out.
 	State ReservationState
 }
 
+// Error names the state.
 func (e *ReservationError) Error() string { return "the reservation is " + string(e.State) }
 
 // Unwrap returns [ErrWrongState].
@@ -53,6 +56,7 @@ func (e *ReservationError) Unwrap() error { return ErrWrongState }
 
 // Reservation is an order's hold on stock.
 type Reservation struct {
+	// State is the one after the call.
 	State ReservationState
 	// Expires is on the server's clock. It is zero for an order released before it was reserved.
 	Expires time.Time

@@ -24,17 +24,20 @@ import (
 // Item is a line of a cart.
 type Item struct {
 	// ID is the _id of the document that has the stock.
-	ID       any
+	ID any
+	// Quantity must be positive.
 	Quantity int64
 }
 
 // ShortageError is an [ErrInsufficient] for one item of a cart.
 type ShortageError struct {
 	// Item has the ID as the caller gave it, and the quantity of all its lines.
-	Item      Item
+	Item Item
+	// Available is how many were left.
 	Available int64
 }
 
+// Error names the item and both quantities.
 func (e *ShortageError) Error() string {
 	return fmt.Sprintf("%d of %v are wanted and %d are left", e.Item.Quantity, e.Item.ID, e.Available)
 }

@@ -15,10 +15,13 @@ var ErrWrongState = errors.New("wrong state")
 
 // StateError is an [ErrWrongState] with the state that the document is in.
 type StateError[S any] struct {
-	Field     string
+	// Field is the dotted path of the state.
+	Field string
+	// State is what the document has, and To what the move asked for.
 	State, To S
 }
 
+// Error names the field and both states.
 func (e *StateError[S]) Error() string {
 	return fmt.Sprintf("%v: %q is %#v, and can't go from there to %#v", ErrWrongState, e.Field, e.State, e.To)
 }
@@ -32,7 +35,8 @@ type Move[S any] struct {
 	Field string
 	// From has the states from which the move is allowed.
 	From []S
-	To   S
+	// To is the new state.
+	To S
 	// Set has other fields to set in the same write, only if the state changes.
 	Set bson.M
 }

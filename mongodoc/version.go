@@ -37,6 +37,7 @@ func (v Version) parse() (Version, error) {
 // ConflictError is a [turnlock.ErrConflict]: the document is no longer at the given version.
 type ConflictError struct{ Given, Current Version }
 
+// Error names both versions.
 func (e *ConflictError) Error() string {
 	return fmt.Sprintf("%v: the document is at version %s, not %s", turnlock.ErrConflict, e.Current, e.Given)
 }

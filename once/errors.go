@@ -28,6 +28,7 @@ var (
 // MismatchError is an [ErrMismatch] with the state of the request that has the key.
 type MismatchError struct{ State State }
 
+// Error names the state of the other request.
 func (e *MismatchError) Error() string { return fmt.Sprintf("%v (%v)", ErrMismatch, e.State) }
 
 // Unwrap returns [ErrMismatch].
@@ -41,6 +42,7 @@ type AbandonedError struct {
 	Started time.Time
 }
 
+// Error says who started the attempt, and when.
 func (e *AbandonedError) Error() string {
 	return fmt.Sprintf("%v: attempt %d, started by %q at %s, never finished",
 		ErrUnknownOutcome, e.Attempt, e.Owner, e.Started.UTC().Format(time.RFC3339))

@@ -40,6 +40,7 @@ func causeOf(err error) cause {
 	return cause(sum[:causeSize])
 }
 
+// Error returns the text of the error given to [Final], in a replay too.
 func (e *FinalError) Error() string {
 	if e.err != nil {
 		return e.err.Error()

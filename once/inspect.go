@@ -22,6 +22,7 @@ const (
 
 // Status describes a key.
 type Status struct {
+	// State is what has become of the key.
 	State State
 	// Attempt is the number of the latest attempt.
 	Attempt int

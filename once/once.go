@@ -29,6 +29,7 @@ type RecoverFunc[T any] func(ctx context.Context, a Attempt) (value T, happened 
 
 // Result is what [Do] returns.
 type Result[T any] struct {
+	// Value is what the function returned, in this call or an earlier one.
 	Value T
 	// Replayed says that the value, or the error, is that of an earlier call.
 	Replayed bool

@@ -13,7 +13,8 @@ import (
 // requeued or discarded.
 type DeadLetter[T any] struct {
 	// ID names the letter to [Queue.Requeue] and [Queue.Discard].
-	ID  string
+	ID string
+	// Key names the task's document.
 	Key mongodoc.Key
 	// Task is incomplete if the failure was that it can't be decoded.
 	Task T

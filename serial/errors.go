@@ -27,6 +27,7 @@ type RejectedError struct{ Reason string }
 // is sold out. The task changes nothing, is not retried and is no dead letter.
 func Reject(reason string) error { return &RejectedError{reason} }
 
+// Error gives the handler's reason.
 func (e *RejectedError) Error() string { return "serial: task rejected: " + e.Reason }
 
 // Unwrap returns [ErrRejected].

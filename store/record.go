@@ -43,14 +43,18 @@ type Entry struct {
 	// Seats has a bit for each caller who is still in the entry. Bits are only ever
 	// cleared, so the smaller of two masks is the later. It is zero in an entry that
 	// stays only for its minimum hold.
-	Seats    uint32
+	Seats uint32
+	// Weight and Capacity are the terms of the grant rule, [Load.Add].
 	Weight   int64
 	Capacity int64
-	Expires  int64
+	// Expires is the end of the lease, in the store's Unix microseconds.
+	Expires int64
 	// Frozen entries can't be renewed or changed. They leave or expire.
 	Frozen bool
-	Owner  string
-	Since  int64
+	// Owner is a label for people.
+	Owner string
+	// Since is when it joined, in the store's Unix microseconds.
+	Since int64
 }
 
 // Client returns the id of the client that made the entry.
@@ -58,11 +62,13 @@ func (e Entry) Client() string { return e.ID[:min(len(e.ID), ClientIDLen)] }
 
 // Value is data kept under a key, with a lifetime of its own.
 type Value struct {
+	// Data is opaque to the store, and has up to [MaxValue] bytes.
 	Data []byte
 	// Done marks a finished value, which no put replaces.
 	Done bool
 	// Writer is the id of the entry that wrote it.
-	Writer  string
+	Writer string
+	// Expires is in the store's Unix microseconds.
 	Expires int64
 }
 

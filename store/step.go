@@ -8,30 +8,37 @@ import (
 // Change is one atomic write to a key. Every part of it is safe to send again or
 // to deliver late. The zero Change only drops what has expired.
 type Change struct {
+	// Key names the record.
 	Key string
 	// Forget removes the value if one of these entries wrote it.
 	Forget []string
-	Put    *Put
+	// Put writes the value, unless it is nil.
+	Put *Put
 	// Leave removes the entries with these ids.
 	Leave []string
 	// Updates name each entry at most once.
 	Updates []Update
-	Joins   []Join
+	// Joins are added last, in this order.
+	Joins []Join
 }
 
 // Put writes the value. It is honoured only while the entry (ID, Ticket) is at the
 // head of the queue and no finished value exists.
 type Put struct {
+	// ID and Ticket name the entry that writes.
 	ID     string
 	Ticket int64
-	Data   []byte
-	Done   bool
-	TTL    time.Duration
+	// Data and Done are those of the new [Value].
+	Data []byte
+	Done bool
+	// TTL is how long the value is kept.
+	TTL time.Duration
 }
 
 // Update renews, shrinks or freezes the entry (ID, Ticket). It does nothing if that
 // entry is absent or frozen.
 type Update struct {
+	// ID and Ticket name the entry.
 	ID     string
 	Ticket int64
 	// TTL moves the expiry to now+TTL if that is later. With Freeze, a TTL above zero
@@ -40,6 +47,7 @@ type Update struct {
 	// Weight and Seats replace the entry's if they are smaller.
 	Weight int64
 	Seats  uint32
+	// Freeze makes the entry [Entry.Frozen].
 	Freeze bool
 	// Owner is set for a quorum store, which may have to restore the entry.
 	Owner string
@@ -47,13 +55,16 @@ type Update struct {
 
 // Join adds an entry at the tail, unless its id is present or the queue is full.
 type Join struct {
+	// ID is that of the new [Entry].
 	ID string
 	// Count is the number of seats and tickets, from 1 to MaxSeats.
-	Count    int
+	Count int
+	// Weight and Capacity are those of the new [Entry].
 	Weight   int64
 	Capacity int64
 	// TTL is capped at WaiterTTL if the entry doesn't fit at once.
-	TTL   time.Duration
+	TTL time.Duration
+	// Owner is a label of up to [MaxOwner] bytes.
 	Owner string
 	// IfFits joins only if the entry would be granted at once.
 	IfFits bool

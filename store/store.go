@@ -95,11 +95,13 @@ type Snapshot struct {
 // Result is the outcome for one key of a batch.
 type Result struct {
 	Snapshot
+	// Err is the failure of this key alone.
 	Err error
 }
 
 // Page is a part of a listing.
 type Page struct {
+	// Items may be empty in a page that is not the last.
 	Items []Item
 	// Next is the cursor of the next page, or empty after the last.
 	Next string
@@ -107,6 +109,7 @@ type Page struct {
 
 // Item is a listed record.
 type Item struct {
+	// Key names the record.
 	Key string
 	Snapshot
 }
