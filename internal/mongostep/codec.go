@@ -1,8 +1,11 @@
 package mongostep
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -144,6 +147,8 @@ type Change struct {
 	Leave   []string   `bson:"l"`
 	Updates []updateOp `bson:"u"`
 	Joins   []joinOp   `bson:"j"`
+	// Stem starts every id in Leave and Updates.
+	Stem string `bson:"stem"`
 }
 
 type putOp struct {
@@ -182,7 +187,7 @@ type joinOp struct {
 func EncodeChange(c *store.Change) Change {
 	out := Change{
 		Forget: append([]string{}, c.Forget...), Leave: append([]string{}, c.Leave...),
-		Updates: make([]updateOp, len(c.Updates)), Joins: make([]joinOp, len(c.Joins)),
+		Updates: make([]updateOp, len(c.Updates)), Joins: make([]joinOp, len(c.Joins)), Stem: stem(c),
 	}
 	if p := c.Put; p != nil {
 		out.Put = &putOp{p.ID, p.Ticket, p.Data, p.Done, p.TTL.Microseconds()}
@@ -197,4 +202,19 @@ func EncodeChange(c *store.Change) Change {
 		}
 	}
 	return out
+}
+
+// stem returns the client whose entries c leaves and updates, if they are all one client's.
+func stem(c *store.Change) string {
+	var client string
+	ids := slices.Clone(c.Leave)
+	for _, u := range c.Updates {
+		ids = append(ids, u.ID)
+	}
+	for _, id := range ids {
+		if client = cmp.Or(client, id[:min(len(id), store.ClientIDLen)]); !strings.HasPrefix(id, client) {
+			return ""
+		}
+	}
+	return client
 }

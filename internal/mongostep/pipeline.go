@@ -18,9 +18,15 @@ const (
 	Updates
 	Joins
 	Values // forget, put, or a join that looks at the value
+	// Many leaves or updates are searched only for the entries whose ids start as theirs do.
+	// The server has no hash table, and other clients may have thousands of entries.
+	Many
 	// AllParts is the highest combination.
-	AllParts = Values<<1 - 1
+	AllParts = Many<<1 - 1
 )
+
+// few is how many ids are quicker to search than to rule out.
+const few = 2
 
 // PartsOf returns the parts that c uses.
 func PartsOf(c *store.Change) (p Parts) {
@@ -29,6 +35,9 @@ func PartsOf(c *store.Change) (p Parts) {
 	}
 	if len(c.Updates) > 0 {
 		p |= Updates
+	}
+	if len(c.Leave)+len(c.Updates) > few {
+		p |= Many
 	}
 	if len(c.Forget) > 0 || c.Put != nil {
 		p |= Values
@@ -79,10 +88,10 @@ func Expression(record string, change expr, parts Parts) expr {
 		value = put(cond(op("$in", record+".val.w", "$$c.f"), nil, value), op("$first", entries))
 	}
 	if parts&Leaves != 0 {
-		entries = filter(old, op("$and", live, op("$not", op("$in", "$$this.i", "$$c.l"))))
+		entries = filter(old, op("$and", live, op("$not", ifOurs(parts, op("$in", "$$this.i", "$$c.l"), false))))
 	}
 	if parts&Updates != 0 {
-		entries = update(entries)
+		entries = update(entries, parts)
 	}
 	revision := op("$max", op("$add", record+".r", 1), "$$now") // $max ignores a null
 	result := func(revision, entries, value expr) expr {
@@ -90,8 +99,8 @@ func Expression(record string, change expr, parts Parts) expr {
 	}
 	step := result(revision, entries, value)
 	if parts&Joins != 0 {
-		joined := join(doc("r", revision, "n", 0, "e", entries, "val", value), parts)
-		step = let(doc("s", joined), result("$$s.r", "$$s.e", "$$s.val"))
+		joined := join(doc("r", revision, "n", 0, "e", bson.A{}, "val", value), parts)
+		step = let(doc("old", entries), let(doc("s", joined), result("$$s.r", op("$concatArrays", "$$old", "$$s.e"), "$$s.val")))
 	}
 	return cond(op("$gt", record+".v", store.Format), record, let(doc("now", Now, "c", change), step))
 }
@@ -103,24 +112,34 @@ func put(value, head expr) expr {
 		"$$val"))
 }
 
-func update(entries expr) expr {
+// ifOurs skips a search for an entry that the change can't be naming.
+func ifOurs(parts Parts, search, otherwise expr) expr {
+	if parts&Many == 0 {
+		return search
+	}
+	return cond(op("$eq", op("$indexOfBytes", "$$this.i", "$$c.stem"), 0), search, otherwise)
+}
+
+func update(entries expr, parts Parts) expr {
 	expires := cond(op("$and", "$$u.f", "$$u.ttl"), later("$$u.ttl"), op("$max", "$$this.x", later("$$u.ttl")))
 	changed := op("$mergeObjects", "$$this",
 		doc("x", expires, "w", op("$min", "$$this.w", "$$u.w"), "m", op("$min", "$$this.m", "$$u.m"), "f", "$$u.f"))
 	// An index of -1 picks the last update, whose id then differs.
 	mine := op("$arrayElemAt", "$$c.u", op("$indexOfArray", "$$ids", "$$this.i"))
 	applies := op("$and", op("$eq", "$$u.i", "$$this.i"), op("$eq", "$$u.t", "$$this.t"), op("$not", "$$this.f"))
-	return let(doc("ids", "$$c.u.i"), doc("$map", doc("input", entries, "in", let(doc("u", mine), cond(applies, changed, "$$this")))))
+	return let(doc("ids", "$$c.u.i"), doc("$map", doc("input", entries, "in", ifOurs(parts, let(doc("u", mine), cond(applies, changed, "$$this")), "$$this"))))
 }
 
-// join folds the joins into a state whose r is the last ticket used if n is 1, and the
-// first one free if n is 0.
+// join folds the joins into a state whose e has the entries that go behind $$old, and whose r
+// is the last ticket used if n is 1, and the first one free if n is 0. $$old is gone through
+// only once, however many join.
 func join(start expr, parts Parts) expr {
-	fits := op("$lte", op("$add", doc("$sum", "$$value.e.w"), "$$this.w"), op("$min", doc("$min", "$$value.e.c"), "$$this.c"))
+	ahead := doc("w", doc("$sum", "$$old.w"), "least", doc("$min", "$$old.c"), "present", op("$setIntersection", "$$c.j.i", "$$old.i"))
+	fits := op("$lte", op("$add", "$$w", doc("$sum", "$$value.e.w"), "$$this.w"), op("$min", "$$least", doc("$min", "$$value.e.c"), "$$this.c"))
 	refusals := []expr{
 		op("$and", "$$this.try", op("$not", "$$fits")),
-		op("$in", "$$this.i", "$$value.e.i"),
-		op("$gte", doc("$size", "$$value.e"), store.MaxEntries),
+		op("$in", "$$this.i", "$$present"), op("$in", "$$this.i", "$$value.e.i"),
+		op("$gte", op("$add", doc("$size", "$$old"), doc("$size", "$$value.e")), store.MaxEntries),
 	}
 	var value expr = "$$value.val"
 	if parts&Values != 0 {
@@ -132,6 +151,6 @@ func join(start expr, parts Parts) expr {
 		"x", later(cond("$$fits", "$$this.ttl", "$$this.wait")), "o", "$$this.o", "s", "$$now")
 	next := doc("r", op("$add", "$$value.r", "$$value.n", "$$this.more"), "n", 1,
 		"e", op("$concatArrays", "$$value.e", bson.A{entry}), "val", value)
-	return doc("$reduce", doc("input", "$$c.j", "initialValue", start,
-		"in", let(doc("fits", fits), cond(op("$or", refusals...), "$$value", next))))
+	return let(ahead, doc("$reduce", doc("input", "$$c.j", "initialValue", start,
+		"in", let(doc("fits", fits), cond(op("$or", refusals...), "$$value", next)))))
 }
