@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/turnlock/turnlock/internal/exampletest"
 )
 
 func TestTheREADMEShowsThisProgram(t *testing.T) {
@@ -19,15 +21,5 @@ func TestTheREADMEShowsThisProgram(t *testing.T) {
 
 func TestItTakesTheLock(t *testing.T) {
 	t.Chdir(t.TempDir())
-	out, err := os.Create("stdout")
-	require.NoError(t, err)
-	defer out.Close()
-	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
-	os.Stdout = out //nolint:reassign // main prints to it
-
-	main()
-
-	printed, err := os.ReadFile(out.Name())
-	require.NoError(t, err)
-	require.Regexp(t, `^sending invoice 42 with fencing token \d{16}\n$`, string(printed))
+	require.Regexp(t, `^sending invoice 42 with fencing token \d{16}\n$`, exampletest.PrintedBy(t, main))
 }

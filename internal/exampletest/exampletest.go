@@ -23,7 +23,7 @@ func Run(t *testing.T, examples ...func()) {
 	want := comments(t)
 	for _, example := range examples {
 		name := filepath.Ext(runtime.FuncForPC(reflect.ValueOf(example).Pointer()).Name())[1:]
-		assert.Equal(t, want[name], printedBy(t, example), name)
+		assert.Equal(t, want[name], PrintedBy(t, example), name)
 		delete(want, name)
 	}
 	assert.Empty(t, want, "these examples were not run")
@@ -46,7 +46,8 @@ func comments(t *testing.T) map[string]string {
 	return prints
 }
 
-func printedBy(t *testing.T, example func()) string {
+// PrintedBy returns what example writes to os.Stdout.
+func PrintedBy(t *testing.T, example func()) string {
 	file, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
 	require.NoError(t, err)
 	defer file.Close()
