@@ -72,8 +72,9 @@ func Require(tb testing.TB, err error) {
 
 // Main runs a package's tests, closes the shared servers, checks for leaked
 // goroutines and exits.
-func Main(m *testing.M, leakOptions ...goleak.Option) {
-	goleak.VerifyTestMain(withSharedServers{m}, leakOptions...)
+func Main(m *testing.M) {
+	// A go-redis client that has failed to dial sleeps for up to a second after it was closed.
+	goleak.VerifyTestMain(withSharedServers{m}, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
 type withSharedServers struct{ m *testing.M }

@@ -22,7 +22,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/faultproxy"
@@ -34,10 +33,7 @@ import (
 	"github.com/turnlock/turnlock/store/redisstore"
 )
 
-func TestMain(m *testing.M) {
-	// After an outage the driver sleeps for up to a second before it sees that it is closed.
-	testserver.Main(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
-}
+func TestMain(m *testing.M) { testserver.Main(m) }
 
 // A site is a guarded handler. By default that answers with the number of its run.
 type site struct {
