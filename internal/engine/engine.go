@@ -56,13 +56,13 @@ type slot struct {
 	turn.Key
 	lane     *lane
 	wake     turn.Time
-	heapPos  int // from 1; zero when not in the heap
+	queuedAt turn.Time
+	life     uint64 // counts its deaths, since it is reused
+	heapPos  int    // from 1; zero when not in the heap
 	class    class
 	listed   [classes]bool // whether each queue has it, perhaps from an earlier need
-	queuedAt turn.Time
-	alone    bool // its last call timed out
+	alone    bool          // its last call timed out
 	dead     bool
-	life     uint64 // counts its deaths, since it is reused
 }
 
 // New starts an engine on s.

@@ -18,9 +18,9 @@ type entry struct {
 
 	ticket  int64 // zero until the first acknowledgement pins it
 	weight  int64 // as stored
-	seats   uint32
-	expires Time // as stored, on our clock; at the latest, while unpinned
+	expires Time  // as stored, on our clock; at the latest, while unpinned
 	trust   Time
+	seats   uint32
 	frozen  bool
 	fits    bool
 	missing bool // from the latest snapshot
@@ -28,13 +28,13 @@ type entry struct {
 	heldSince Time       // zero until its first grant
 	keepUntil Time       // a released entry stays frozen until then
 	put       *store.Put // the value we want the key to have
-	forget    bool       // remove its value as it leaves
 	lateEnd   Time       // until when a copy of its join may still write its mark
 
 	position int64 // among the joins of the last change
 	since    int64 // as in store.Join
 	splits   uint8 // how many votes on it in a row were split
 
+	forget             bool // remove its value as it leaves
 	sentJoin, sentExit bool // in the call now in flight
 
 	first struct {

@@ -29,8 +29,8 @@ type Key struct {
 	env  *Env
 
 	queue   []*Claim // not in any entry, by arrival; may include claims that are over
-	queued  int      // how many of those are not over
-	tries   int      // how many of those are tries
+	queued  int32    // how many of those are not over
+	tries   int32    // how many of those are tries
 	entries []*entry // in order of joining
 
 	snap   store.Snapshot // the latest committed state
@@ -38,14 +38,14 @@ type Key struct {
 	load   store.Load     // of everything in snap that can't be skipped
 	offset time.Duration  // the store's clock less ours, rounded down
 
-	sendAt    Time // when a change is wanted for any reason but a renewal or a join
-	gatherEnd Time // until when new arrivals wait for our holders
-	reporting int  // waiting claims with Report
+	sendAt    Time  // when a change is wanted for any reason but a renewal or a join
+	gatherEnd Time  // until when new arrivals wait for our holders
+	reporting int32 // waiting claims with Report
 
-	sent     Time   // when the Apply in flight left, or zero
-	covers   uint64 // the claims up to this serial arrived before the last Apply left
-	observed bool   // snap arrived while that Apply was in flight
+	observed bool   // snap arrived while an Apply was in flight
 	hinted   bool   // a quorum's notification did
+	sent     Time   // when that Apply left, or zero
+	covers   uint64 // the claims up to this serial arrived before the last Apply left
 	rtt      time.Duration
 
 	failures     int
@@ -54,7 +54,7 @@ type Key struct {
 	lastErr      error
 	doubtEnd     Time // until when a join of unknown fate may still turn up
 
-	screened screen
+	screened *screen // or nil
 	disowned []disowned
 
 	poll poller

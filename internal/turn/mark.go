@@ -34,8 +34,9 @@ func (k *Key) settleClaims(now Time) {
 	if v == nil || !k.current() {
 		return
 	}
-	if v.Done || !bytes.HasPrefix(v.Data, k.screened.tag) {
-		k.screened = screen{}
+	var screened screen
+	if k.screened != nil && !v.Done && bytes.HasPrefix(v.Data, k.screened.tag) {
+		screened = *k.screened
 	}
 	var s *store.Snapshot
 	look := func(c *Claim) {
@@ -46,8 +47,8 @@ func (k *Key) settleClaims(now Time) {
 				s = new(k.snap)
 			}
 			k.endWait(c, Outcome{Reason: Settled, Snapshot: s}, now)
-		case c.Mark.Tag > len(k.screened.tag):
-			k.screened.tag = c.Mark.Data[:c.Mark.Tag]
+		case c.Mark.Tag > len(screened.tag):
+			screened.tag = c.Mark.Data[:c.Mark.Tag]
 		}
 	}
 	for _, e := range k.entries {
@@ -55,11 +56,13 @@ func (k *Key) settleClaims(now Time) {
 			look(e.members[0]) // a claim with a mark shares no entry
 		}
 	}
-	from := sort.Search(len(k.queue), func(i int) bool { return k.queue[i].serial > k.screened.serial })
+	from := sort.Search(len(k.queue), func(i int) bool { return k.queue[i].serial > screened.serial })
 	for _, c := range k.queue[from:] {
 		look(c)
 	}
-	k.screened.serial = k.covers
+	if k.screened = nil; k.queued > 0 {
+		k.screened = &screen{k.covers, screened.tag}
+	}
 }
 
 func (m *Mark) settledBy(v *store.Value) bool {

@@ -82,7 +82,7 @@ func (k *Key) Plan(now Time) Plan {
 // trimQueue drops claims that are over, so that the head is live and at most half
 // the queue is dead.
 func (k *Key) trimQueue() {
-	if len(k.queue) > 2*k.queued {
+	if len(k.queue) > 2*int(k.queued) {
 		k.queue = slices.DeleteFunc(k.queue, func(c *Claim) bool { return c.phase != queued })
 	}
 	for len(k.queue) > 0 && k.queue[0].phase != queued {

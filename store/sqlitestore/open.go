@@ -155,7 +155,7 @@ func (s *Store) checkFile() error {
 
 func (s *Store) statements() map[**sql.Stmt]string {
 	return map[**sql.Stmt]string{
-		&s.get:     `SELECT record FROM turnlock_records WHERE key = ?`,
+		&s.get:     `SELECT k.key, record FROM json_each(?) AS k CROSS JOIN turnlock_records AS r ON r.key = unhex(k.value)`,
 		&s.put:     `INSERT INTO turnlock_records VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, record = excluded.record`,
 		&s.remove:  `DELETE FROM turnlock_records WHERE key = ?`,
 		&s.counter: `UPDATE turnlock_meta SET revision = revision RETURNING revision`,

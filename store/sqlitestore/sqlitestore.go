@@ -5,9 +5,10 @@ package sqlitestore
 import (
 	"context"
 	"database/sql"
-	"errors"
+	"encoding/hex"
 	"fmt"
 	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/turnlock/turnlock/internal/wire"
@@ -37,7 +38,11 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 	if err := s.checkFile(); err != nil {
 		return nil, err
 	}
-	results := make([]store.Result, len(changes))
+	keys := make([]string, len(changes))
+	for i := range changes {
+		keys[i] = changes[i].Key
+	}
+	var results []store.Result
 	err := s.write(ctx, writesValue(changes), func(ctx context.Context, tx *sql.Tx) error {
 		// The first statement is a write, so it takes the file's lock whatever the
 		// connection's transaction mode is. Only then is the clock read.
@@ -46,13 +51,14 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 			return err
 		}
 		now := time.Now().UnixMicro()
-		get, put, remove := tx.StmtContext(ctx, s.get), tx.StmtContext(ctx, s.put), tx.StmtContext(ctx, s.remove)
+		var err error
+		if results, err = load(ctx, tx.StmtContext(ctx, s.get), keys); err != nil {
+			return err
+		}
+		put, remove := tx.StmtContext(ctx, s.put), tx.StmtContext(ctx, s.remove)
 		for i, c := range changes {
-			before, err := load(ctx, get, c.Key)
-			if err != nil {
-				return err
-			}
-			if results[i].Err = before.Err; before.Err != nil {
+			before := results[i]
+			if before.Err != nil {
 				continue
 			}
 			before.Revision = revision
@@ -67,7 +73,7 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 				return err
 			}
 		}
-		_, err := tx.StmtContext(ctx, s.count).ExecContext(ctx, revision)
+		_, err = tx.StmtContext(ctx, s.count).ExecContext(ctx, revision)
 		return err
 	})
 	if err != nil {
@@ -92,12 +98,31 @@ func writesValue(changes []store.Change) bool {
 	return false
 }
 
-func load(ctx context.Context, get *sql.Stmt, key string) (store.Result, error) {
-	var record string
-	if err := get.QueryRowContext(ctx, []byte(key)).Scan(&record); err != nil && !errors.Is(err, sql.ErrNoRows) {
-		return store.Result{}, err
+// load reads all keys in one query, since database/sql starts a goroutine for each.
+func load(ctx context.Context, get *sql.Stmt, keys []string) ([]store.Result, error) {
+	list := make([]string, len(keys))
+	for i, key := range keys {
+		list[i] = `"` + hex.EncodeToString([]byte(key)) + `"`
 	}
-	return wire.Result(record, time.Now().UnixMicro()), nil
+	rows, err := get.QueryContext(ctx, "["+strings.Join(list, ",")+"]")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
+	records := make([]string, len(keys))
+	for rows.Next() {
+		var i int
+		var record string
+		if err := rows.Scan(&i, &record); err != nil {
+			return nil, err
+		}
+		records[i] = record
+	}
+	results, now := make([]store.Result, len(keys)), time.Now().UnixMicro()
+	for i, record := range records {
+		results[i] = wire.Result(record, now)
+	}
+	return results, rows.Err()
 }
 
 // Read implements [store.Store].
@@ -105,11 +130,9 @@ func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error)
 	if err := s.checkFile(); err != nil {
 		return nil, err
 	}
-	results := make([]store.Result, len(keys))
-	for i, key := range keys {
-		if err := untilFree(ctx, func() (err error) { results[i], err = load(ctx, s.get, key); return err }); err != nil {
-			return nil, err
-		}
+	var results []store.Result
+	if err := untilFree(ctx, func() (err error) { results, err = load(ctx, s.get, keys); return err }); err != nil {
+		return nil, err
 	}
 	return results, nil
 }
