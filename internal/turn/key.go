@@ -297,11 +297,16 @@ func (k *Key) oust(e *entry, o Outcome, now Time) {
 	}
 }
 
-// lose gives up an entry. Its holders are told before it is asked to leave.
+// lose gives up an entry. Its holders are told before it is asked to leave. Their trust ends
+// first, since one who hears of the loss asks at once how long it has left.
 func (k *Key) lose(e *entry, o Outcome, now Time) {
+	for _, c := range e.members {
+		if !c.waiting() {
+			c.Caller.Trusted(min(e.trust, now))
+		}
+	}
 	k.oust(e, o, now)
 	for e.wanted() {
-		e.members[0].Caller.Trusted(min(e.trust, now))
 		k.withdraw(e.members[0], now)
 	}
 	e.put = nil

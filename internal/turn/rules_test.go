@@ -33,12 +33,14 @@ type caller struct {
 	grant turn.Grant
 	trust turn.Time
 	ended *turn.Outcome
+	// lastTrust is trust as it was when the caller heard of the end.
+	lastTrust turn.Time
 }
 
 func (c *caller) Waiting(store.Snapshot, int) {}
 func (c *caller) Granted(g turn.Grant)        { c.grant = g }
 func (c *caller) Trusted(until turn.Time)     { c.trust = until }
-func (c *caller) Ended(o turn.Outcome)        { c.ended = &o }
+func (c *caller) Ended(o turn.Outcome)        { c.ended, c.lastTrust = &o, c.trust }
 
 func (s *scene) add(spec turn.Spec) *caller {
 	c := &caller{}
@@ -318,4 +320,15 @@ func TestAStoreThatNotifiesHearsAtOnceOfAReaderAheadOfOurWriter(t *testing.T) {
 		s.key.Release(&first.claim, nil, false, s.now)
 		require.Equal(t, need, s.key.Plan(s.now).Need, "pushing: %v", pushing)
 	}
+}
+
+func TestTrustHasEndedWhenAHolderHearsThatItsEntryIsGone(t *testing.T) {
+	s := newScene()
+	c := s.add(writer)
+	s.roundTrip()
+	s.record = store.Record{}
+	s.now += time.Second
+	s.roundTrip()
+	require.Equal(t, turn.Vanished, c.ended.Reason)
+	require.LessOrEqual(t, c.lastTrust, s.now)
 }
