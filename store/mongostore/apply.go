@@ -60,7 +60,7 @@ func (s *Store) applyOne(ctx context.Context, t *task) {
 	opts := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After).
 		SetLet(bson.D{literal("change", mongostep.EncodeChange(t.change))})
 	run := func() (bson.Raw, error) {
-		return s.coll.FindOneAndUpdate(ctx, byID(t.change.Key), pipelines()[mongostep.PartsOf(t.change)].one, opts).Raw()
+		return s.coll.FindOneAndUpdate(ctx, byID(t.change.Key), pipelines()[mongostep.PartsOf(t.change)].one(), opts).Raw()
 	}
 	doc, err := run()
 	if mongo.IsDuplicateKeyError(err) { // two upserts raced, and now the document exists
@@ -159,7 +159,7 @@ func (s *Store) updateMany(ctx context.Context, tasks []*task) error {
 	}
 	stamp := rand.Int64()
 	vars := bson.D{literal("keys", keys), literal("changes", changes), {Key: "stamp", Value: stamp}}
-	if _, err := s.coll.UpdateMany(ctx, anyOf(keys), pipelines()[parts].many, options.UpdateMany().SetLet(vars)); err != nil {
+	if _, err := s.coll.UpdateMany(ctx, anyOf(keys), pipelines()[parts].many(), options.UpdateMany().SetLet(vars)); err != nil {
 		return err
 	}
 	docs, err := s.find(ctx, anyOf(keys), options.Find())
@@ -179,9 +179,9 @@ func literal(name string, value any) bson.E {
 	return bson.E{Key: name, Value: bson.D{{Key: "$literal", Value: value}}}
 }
 
-type pipeline struct{ one, many []bson.Raw }
+type pipeline struct{ one, many func() []bson.Raw }
 
-// pipelines has the update for each combination of parts.
+// pipelines has the update for each combination of parts. Each is built when first used.
 var pipelines = sync.OnceValue(func() (all [mongostep.AllParts + 1]pipeline) {
 	// The TTL index removes a document one to two hours after all in it has expired. Whole
 	// hours spare most writes an update of that index.
@@ -204,7 +204,10 @@ var pipelines = sync.OnceValue(func() (all [mongostep.AllParts + 1]pipeline) {
 	}
 	mine := bson.M{"$arrayElemAt": bson.A{"$$changes", bson.M{"$indexOfArray": bson.A{"$$keys", "$_id"}}}}
 	for parts := range mongostep.AllParts + 1 {
-		all[parts] = pipeline{one: stages("$$change", 0, parts), many: stages(mine, "$$stamp", parts)}
+		all[parts] = pipeline{
+			one:  sync.OnceValue(func() []bson.Raw { return stages("$$change", 0, parts) }),
+			many: sync.OnceValue(func() []bson.Raw { return stages(mine, "$$stamp", parts) }),
+		}
 	}
 	return all
 })
