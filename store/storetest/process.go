@@ -53,7 +53,11 @@ func (e *env) spawn(n int, j job) []*process {
 			}
 			p.lines <- fmt.Sprint("exited: ", p.cmd.Wait())
 		}()
-		e.t.Cleanup(p.kill)
+		e.t.Cleanup(func() {
+			for p.kill(); e.t.Failed() && len(p.lines) > 0; {
+				e.t.Log("unread from the process:", <-p.lines)
+			}
+		})
 		p.expect("ready")
 		all[i] = p
 	}
