@@ -209,6 +209,8 @@ func TestClientFindsTheNewPrimaryPastAHungSentinel(t *testing.T) {
 	pause(t, set.Sentinels[inUse])
 	pause(t, set.Nodes[0])
 	await(t, c, "name")
+	// Open tries once, and one Sentinel names the hung primary for a moment longer than the other.
+	require.Same(t, set.Nodes[1], primaryOf(t, set))
 	await(t, openClient(t, set.URL), "other")
 }
 
