@@ -10,6 +10,10 @@ BENCHFLAGS :=
 # For example: make torture TORTUREFLAGS='-only redis -seed 7'
 TORTUREFLAGS :=
 
+# The linter caches findings with their paths. Shared between checkouts, it reports those of
+# another one, where it may no longer find the comments that excuse them.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.lint-cache
+
 .PHONY: test lint build vuln bench torture torture-quick
 
 test:
