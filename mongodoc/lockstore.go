@@ -31,9 +31,10 @@ const (
 
 // lockStore is a [store.Store] whose records are inside the user's documents.
 type lockStore struct {
-	c    *Collection
-	coll *mongo.Collection // with durable writes, whatever c has
-	path string            // of the record
+	c      *Collection
+	coll   *mongo.Collection // with durable writes, whatever c has
+	path   string            // of the record
+	writer *mongostep.Writer
 	// The updates for one document and for several, by the parts that they use.
 	one, many [mongostep.AllParts + 1]func() []bson.Raw
 }
@@ -47,6 +48,7 @@ func newLockStore(ctx context.Context, c *Collection) (*lockStore, error) {
 	}
 	s := &lockStore{c: c, path: c.book("lock"), coll: c.coll.Clone(options.Collection().
 		SetWriteConcern(durable).SetReadConcern(readconcern.Majority()).SetRegistry(bson.NewRegistry()))}
+	s.writer = mongostep.NewWriter(c.coll, mongostep.WriterOptions{Concern: durable, Fields: doc(s.path, 1)})
 	stage := func(record any) []bson.Raw {
 		raw, _ := bson.Marshal(doc("$set", doc(s.path, record))) // fixed, and covered by every test
 		return []bson.Raw{raw}
@@ -137,9 +139,7 @@ func misspelt(stored string) error {
 }
 
 func (s *lockStore) step(ctx context.Context, id docID, change *store.Change) (bson.Raw, error) {
-	return s.coll.FindOneAndUpdate(ctx, id.filter(), s.one[mongostep.PartsOf(change)](), options.FindOneAndUpdate().
-		SetReturnDocument(options.After).SetProjection(doc(s.path, 1)).
-		SetLet(doc("change", doc("$literal", mongostep.EncodeChange(change))))).Raw()
+	return s.writer.Step(ctx, id.filter(), s.one[mongostep.PartsOf(change)](), change)
 }
 
 // applyTogether returns the documents that still have this write's stamp when they are read

@@ -57,15 +57,7 @@ func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Resu
 }
 
 func (s *Store) applyOne(ctx context.Context, t *task) {
-	opts := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After).
-		SetLet(bson.D{literal("change", mongostep.EncodeChange(t.change))})
-	run := func() (bson.Raw, error) {
-		return s.coll.FindOneAndUpdate(ctx, byID(t.change.Key), pipelines()[mongostep.PartsOf(t.change)].one(), opts).Raw()
-	}
-	doc, err := run()
-	if mongo.IsDuplicateKeyError(err) { // two upserts raced, and now the document exists
-		doc, err = run()
-	}
+	doc, err := s.writer.Step(ctx, byID(t.change.Key), pipelines()[mongostep.PartsOf(t.change)].one(), t.change)
 	if t.result.Err = mongostep.Classify(err); err == nil {
 		*t.result = decode(doc)
 	}

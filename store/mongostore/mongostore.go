@@ -21,8 +21,9 @@ const pageSize = 1000
 
 // Store is a [store.Store] on MongoDB.
 type Store struct {
-	coll  *mongo.Collection
-	owned bool
+	coll   *mongo.Collection
+	writer *mongostep.Writer
+	owned  bool
 }
 
 // Traits implements [store.Store]. Writes in flight together share a flush of the journal.

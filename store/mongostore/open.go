@@ -70,6 +70,7 @@ func (s *Store) setUp(ctx context.Context) error {
 		return failed(err)
 	}
 	s.coll = s.coll.Clone(options.Collection().SetWriteConcern(concern))
+	s.writer = mongostep.NewWriter(s.coll, mongostep.WriterOptions{Concern: concern, Create: true})
 	index := mongo.IndexModel{Keys: bson.D{{Key: "purge", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
 	var indexes []struct {
 		Name      string   `bson:"name"`
