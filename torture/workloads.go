@@ -3,7 +3,9 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -139,19 +141,37 @@ var errDeclined = errors.New("the function failed before its effect")
 
 func (c *call) doOnce(ctx context.Context) error {
 	c.chooseKey(c.Pace, 30)
-	result, err := once.Do(ctx, c.locks, marker, c.Key, func(context.Context, once.Attempt) (int64, error) {
+	result, err := once.Do(ctx, c.locks, marker, c.Key, func(context.Context, once.Attempt) ([]byte, error) {
 		if c.random.IntN(5) == 0 {
-			return 0, errDeclined
+			return nil, errDeclined
 		}
 		c.Ran, c.Outcome = true, unknown
 		c.report() // this is the effect
 		c.work()
-		return c.ID, nil
+		return resultOf(c.ID), nil
 	})
 	if _, c.Abandoned = errors.AsType[*once.AbandonedError](err); err == nil || c.Abandoned {
-		c.Value, c.Outcome = result.Value, done
+		c.Value, c.Outcome = idIn(result.Value), done
 	}
 	return err
+}
+
+// resultOf makes every fourth result large enough for Redis to keep it apart from its record.
+func resultOf(id int64) []byte {
+	copies := 1
+	if id%4 == 0 {
+		copies = 2500
+	}
+	return bytes.Repeat(binary.BigEndian.AppendUint64(nil, uint64(id)), copies)
+}
+
+// idIn returns the call that made a result, zero for no result, and -1 for a damaged one.
+func idIn(result []byte) int64 {
+	var id int64
+	if _, err := binary.Decode(result, binary.BigEndian, &id); len(result) > 0 && (err != nil || !bytes.Equal(result, resultOf(id))) {
+		return -1
+	}
+	return id
 }
 
 // A queuedDocument lists the tasks that were applied to it.

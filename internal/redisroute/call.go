@@ -45,6 +45,9 @@ type Call struct {
 	Script *Script
 	Keys   []string
 	Args   []any
+	// Ahead, if set, is a command that goes just before each run of the script, which must
+	// itself check that it took effect.
+	Ahead []any
 
 	// Reply holds the outcome. After a script, a [redis.Error] means that the server declined
 	// this run of it; any other error leaves open what it did.
@@ -93,6 +96,13 @@ func (c *Conn) Do(ctx context.Context, calls ...*Call) {
 func (call *Call) fail(ctx context.Context, err error) {
 	call.Reply = redis.NewCmd(ctx)
 	call.Reply.SetErr(err)
+}
+
+// ask lets the next command in on a node to which its slot is being moved.
+func (call *Call) ask(ctx context.Context, pipe redis.Pipeliner) {
+	if call.asking {
+		pipe.Do(ctx, "asking")
+	}
 }
 
 // follow sends calls to a node, and on to wherever it redirects them.
@@ -147,9 +157,7 @@ func read(ctx context.Context, node *redis.Client, calls []*Call, tentative bool
 	pipe := node.Pipeline()
 	clock := pipe.Time(ctx)
 	for _, call := range calls {
-		if call.asking {
-			pipe.Do(ctx, "asking")
-		}
+		call.ask(ctx, pipe)
 		call.Reply = pipe.Do(ctx, call.Args...)
 	}
 	_, _ = pipe.Exec(ctx) // each command keeps its error
@@ -218,8 +226,9 @@ func (t trip) make(ctx context.Context, node *redis.Client, r *replicas, calls [
 		}
 	}
 	for _, call := range calls {
-		if call.asking {
-			pipe.Do(ctx, "asking")
+		if call.ask(ctx, pipe); call.Ahead != nil {
+			pipe.Do(ctx, call.Ahead...)
+			call.ask(ctx, pipe)
 		}
 		script := call.Script.alone
 		if t.awaits > 0 {

@@ -29,19 +29,30 @@ type request struct {
 	fields []string
 	ops    opWriter
 	args   []any
+	// For the values that go apart: the arguments of their HSET, and their owner fields.
+	apart, owners []any
 }
 
 var requests = sync.Pool{New: func() any { return new(request) }}
 
 // encode returns the arguments. Strings go by pointer, which spares an allocation each.
-func (r *request) encode(changes []store.Change, channels *string) []any {
+// Finished values go apart from the given size.
+func (r *request) encode(changes []store.Change, channels *string, from int) []any {
 	r.fields, r.ops.Writer, r.args = slices.Grow(r.fields[:0], len(changes)), r.ops.Writer[:0], r.args[:0]
+	r.apart, r.owners = nil, nil
+	r.ops.Uint16(len(changes))
 	for i := range changes {
 		r.fields = append(r.fields, recordField+changes[i].Key)
 		r.args = append(r.args, &r.fields[i])
-		r.ops.change(&changes[i])
+		if goesApart(changes[i].Put, from) {
+			c := changes[i]
+			c.Put = r.setApart(r.fields[i], *c.Put)
+			r.ops.change(&c)
+		} else {
+			r.ops.change(&changes[i])
+		}
 	}
-	r.args = append(r.args, revisionField, channels, []byte(r.ops.Writer))
+	r.args = append(append(append(r.args, revisionField), r.owners...), channels, []byte(r.ops.Writer))
 	return r.args
 }
 

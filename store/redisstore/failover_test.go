@@ -3,6 +3,7 @@
 package redisstore_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -47,7 +48,7 @@ func startTraffic(t *testing.T, set *testserver.RedisSet, driver redis.Universal
 		tr.held = append(tr.held, await(t, c, fmt.Sprint("held/", i)))
 		claim, _, err := c.Claim(ctx, strconv.Itoa(i), turnlock.Mark{Retain: time.Hour})
 		require.NoError(t, err)
-		require.NoError(t, claim.Finish(ctx, []byte("result"), time.Hour))
+		require.NoError(t, claim.Finish(ctx, resultOf(i), time.Hour))
 	}
 	for i := range tr.names {
 		for _, c := range tr.clients {
@@ -61,6 +62,9 @@ func startTraffic(t *testing.T, set *testserver.RedisSet, driver redis.Universal
 	tr.requireProgress()
 	return tr
 }
+
+// resultOf is small for some names and large for others.
+func resultOf(i int) []byte { return large[:len(large)>>(i%4)] }
 
 func (tr *traffic) turn(ctx context.Context, c *turnlock.Client, i int) {
 	l, err := c.Lock(ctx, strconv.Itoa(i), turnlock.TTL(30*time.Second))
@@ -107,7 +111,7 @@ func (tr *traffic) requireIntact() {
 			return !errors.Is(err, turnlock.ErrUnavailable)
 		})
 		require.NoError(tr.t, err)
-		require.Equal(tr.t, "result", string(v.Data))
+		require.True(tr.t, bytes.Equal(resultOf(i), v.Data))
 	}
 }
 
@@ -264,6 +268,13 @@ func TestCluster(t *testing.T) {
 			tr.requireIntact()
 			requireWake("key")
 			require.True(t, tentative(t, s))
+			require.NoError(t, finish(t, s, "key", large, time.Hour).Err)
+			results, err := s.Apply(ctx, []store.Change{{Key: "key"}})
+			require.NoError(t, err)
+			require.True(t, results[0].Finished() && bytes.Equal(large, results[0].Value.Data))
+			require.NotContains(t, set.Do(ctx, holderOf(t, set), "hget", hash, "kkey").String(), "result", "it should be kept apart")
+			_, err = s.Apply(ctx, []store.Change{{Key: "key", Forget: []string{"writer"}}})
+			require.NoError(t, err)
 			replica := set.Replicas(ctx, holderOf(t, set))[0]
 			pause(t, replica)
 			defer resume(t, replica)

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"math"
 	"strings"
 
 	"github.com/turnlock/turnlock/store"
@@ -13,11 +14,12 @@ func full(err error) bool { return err != nil && strings.Contains(err.Error(), "
 
 // rescue sends again, each in a script of its own, the changes that a full server has
 // declined, so that only a new value fails. What a change asks for beside its joins goes
-// first and by itself: a new claim must not keep the last one from leaving.
+// first and by itself: a new claim must not keep the last one from leaving. A large result
+// now goes inside its record, since only a script can write to such a server.
 func (s *Store) rescue(ctx context.Context, changes []store.Change, results []store.Result) {
 	var parts []part[store.Change]
 	for i, c := range changes {
-		if !full(results[i].Err) {
+		if err := results[i].Err; !full(err) && !notWritten(err) {
 			continue
 		}
 		hash := s.hashes[s.bucket(c.Key)]
@@ -28,6 +30,6 @@ func (s *Store) rescue(ctx context.Context, changes []store.Change, results []st
 		parts = append(parts, part[store.Change]{hash, changes[i : i+1], []int{i}})
 	}
 	if len(parts) > 0 {
-		s.applyParts(ctx, parts, results)
+		s.applyParts(ctx, parts, results, math.MaxInt)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -23,6 +22,8 @@ import (
 // The fields of the hash.
 const (
 	recordField   = "k" // and then the key
+	dataField     = "d" // and then the name of a value that is kept apart
+	ownerField    = "o" // likewise
 	revisionField = "revision"
 	sweepField    = "sweep"
 )
@@ -105,26 +106,36 @@ func (s *Store) Traits() store.Traits {
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, changes []store.Change) ([]store.Result, error) {
-	if len(s.hashes) == 1 && len(changes) <= maxKeys {
+	results, err := s.step(ctx, changes)
+	s.fetchApart(ctx, results, func(i int) string { return changes[i].Key })
+	return results, err
+}
+
+func (s *Store) step(ctx context.Context, changes []store.Change) ([]store.Result, error) {
+	if len(s.hashes) == 1 && len(changes) <= maxKeys && !anyGoesApart(changes) {
 		req, _ := requests.Get().(*request)
 		defer requests.Put(req)
-		if results, err := resultsOf(s.conn.Run(ctx, stepScript, s.hashes[0], req.encode(changes, &s.channels)...), changes); !full(err) {
+		if results, err := resultsOf(s.conn.Run(ctx, stepScript, s.hashes[0], req.encode(changes, &s.channels, apartFrom)...), changes); !full(err) {
 			return results, err
 		}
 	}
 	results := make([]store.Result, len(changes))
-	s.applyParts(ctx, split(s, changes, func(c *store.Change) string { return c.Key }), results)
+	s.applyParts(ctx, split(s, changes, func(c *store.Change) string { return c.Key }), results, apartFrom)
 	s.rescue(ctx, changes, results)
 	return results, nil
 }
 
 // applyParts runs a script for each part, and puts its results at the part's positions in all.
-func (s *Store) applyParts(ctx context.Context, parts []part[store.Change], all []store.Result) {
+// Finished values go apart from the given size.
+func (s *Store) applyParts(ctx context.Context, parts []part[store.Change], all []store.Result, from int) {
 	calls := make([]*redisroute.Call, len(parts))
 	for i, p := range parts {
 		req, _ := requests.Get().(*request)
 		defer requests.Put(req)
-		calls[i] = &redisroute.Call{Script: stepScript, Keys: p.hash, Args: req.encode(p.items, &s.channels)}
+		calls[i] = &redisroute.Call{Script: stepScript, Keys: p.hash, Args: req.encode(p.items, &s.channels, from)}
+		if len(req.apart) > 0 {
+			calls[i].Ahead, req.apart = append([]any{"hset", p.hash[0]}, req.apart...), nil
+		}
 	}
 	s.conn.Do(ctx, calls...)
 	for i, p := range parts {
@@ -169,6 +180,7 @@ func (s *Store) Read(ctx context.Context, keys []string) ([]store.Result, error)
 			}
 		}
 	}
+	s.fetchApart(ctx, results, func(i int) string { return keys[i] })
 	return results, nil
 }
 
@@ -201,13 +213,20 @@ func (s *Store) List(ctx context.Context, prefix, cursor string) (store.Page, er
 		page.Next = fmt.Sprintf("%d:0", bucket+1)
 	}
 	found, _ := reply[1].([]any)
-	for pair := range slices.Chunk(found, 2) {
-		field, _ := pair[0].(string)
-		r := recordOf(scan, pair[1])
+	results := make([]store.Result, len(found)/2)
+	for i := range results {
+		results[i] = recordOf(scan, found[2*i+1])
+	}
+	key := func(i int) string {
+		field, _ := found[2*i].(string)
+		return strings.TrimPrefix(field, recordField)
+	}
+	s.fetchApart(ctx, results, key)
+	for i, r := range results {
 		if r.Err != nil {
 			return store.Page{}, r.Err
 		}
-		page.Items = append(page.Items, store.Item{Key: strings.TrimPrefix(field, recordField), Snapshot: r.Snapshot})
+		page.Items = append(page.Items, store.Item{Key: key(i), Snapshot: r.Snapshot})
 	}
 	return page, nil
 }
@@ -216,7 +235,7 @@ func (s *Store) List(ctx context.Context, prefix, cursor string) (store.Page, er
 func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 	calls := make([]*redisroute.Call, len(s.hashes))
 	for i, hash := range s.hashes {
-		calls[i] = &redisroute.Call{Script: sweepScript, Keys: hash, Args: []any{sweepField, recordField + "*"}}
+		calls[i] = &redisroute.Call{Script: sweepScript, Keys: hash, Args: []any{sweepField, recordField, ownerField, dataField}}
 	}
 	s.conn.Do(ctx, calls...)
 	for _, call := range calls {

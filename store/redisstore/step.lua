@@ -1,6 +1,6 @@
 -- store.Step for a batch of keys, which are fields of the hash KEYS[1].
--- ARGV: the fields, the counter's field, the prefix of the wake-up channels, and the
--- operations as encode.go packs them.
+-- ARGV: the fields, the counter's field, any fields that must exist, the prefix of the
+-- wake-up channels, and the number of keys and their operations as encode.go packs them.
 -- Reply: the time, the revision that every step started from, and then the position and
 -- the new record of each key that had a record and still has one. The caller can work
 -- out the others, and those whose position is negated: there a lone holder has finished.
@@ -12,10 +12,14 @@ local FORGET, PUT, FINISH, LEAVE, UPDATE, PLAIN_JOIN, JOIN, CLAIM = 1, 2, 3, 4, 
 local OP, HEADER, TIMES_SIZE = '<BBdHc0', '<BddHI4', 24
 local read, pack, sub, call, args = struct.unpack, struct.pack, string.sub, redis.call, ARGV
 
-local hash, count, ops, at = KEYS[1], #args - 3, args[#args], 1
+local hash, ops = KEYS[1], args[#args]
+local count, at = read('<H', ops)
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
-local stored = call('HMGET', hash, unpack(args, 1, count + 1))
+local stored = call('HMGET', hash, unpack(args, 1, #args - 2))
+for i = count + 2, #args - 2 do
+  if not stored[i] then return redis.error_reply('NOVALUE the server did not take a large value') end
+end
 local base = stored[count + 1] and read('<d', stored[count + 1]) + 1 or 0
 if base < now then base = now end
 
@@ -190,7 +194,7 @@ for i = 1, count do
         if leaver then woken[sub(leaver, 1, CLIENT_ID)] = nil end
         wakes = wakes or {}
         for client in pairs(woken) do
-          wakes[#wakes + 1] = {args[count + 2] .. client, pack('<dHc0', now, #args[i], args[i]) .. new}
+          wakes[#wakes + 1] = {args[#args - 1] .. client, pack('<dHc0', now, #args[i], args[i]) .. new}
         end
       end
     elseif old then

@@ -1,5 +1,6 @@
--- Removes the dead records on the next page of the hash KEYS[1]. The cursor is kept in
--- the hash, so clients share the work. ARGV: the cursor's field and the records' pattern.
+-- Removes the dead records on the next page of the hash KEYS[1], and the large values that
+-- no record names. The cursor is kept in the hash, so clients share the work.
+-- ARGV: the cursor's field, and the letters that start the fields of records, owners and data.
 -- Reply: 1 if a tenth of the page was dead and there are more pages.
 local FORMAT = 1
 local time = redis.call('TIME')
@@ -17,10 +18,18 @@ local function alive(record)
 end
 
 local cursor = redis.call('HGET', KEYS[1], ARGV[1]) or '0'
-local page = redis.call('HSCAN', KEYS[1], cursor, 'MATCH', ARGV[2], 'COUNT', 200)
+local page = redis.call('HSCAN', KEYS[1], cursor, 'MATCH', '[' .. ARGV[2] .. ARGV[3] .. ']*', 'COUNT', 200)
 local found, dead = page[2], 0
 for i = 1, #found, 2 do
-  if not alive(found[i + 1]) then dead = dead + redis.call('HDEL', KEYS[1], found[i]) end
+  local field, record, name = found[i], found[i + 1], nil
+  if field:sub(1, 1) == ARGV[3] then
+    name, field, record = field:sub(2), record, redis.call('HGET', KEYS[1], record)
+  end
+  local lives = record and alive(record)
+  if record and not lives then dead = dead + redis.call('HDEL', KEYS[1], field) end
+  if name and not (lives and (record:byte() > FORMAT or record:find(name, 1, true))) then
+    dead = dead + redis.call('HDEL', KEYS[1], ARGV[3] .. name, ARGV[4] .. name)
+  end
 end
 if page[1] ~= cursor then
   redis.call('HDEL', KEYS[1], ARGV[1]) -- after which even a full server lets the script write

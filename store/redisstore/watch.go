@@ -18,8 +18,9 @@ const quietFor = 3 * time.Second
 
 // Watch implements [store.Watcher]. Each client has a channel of its own, on which the
 // script that grants it sends the record, so a waiter gets in without another call. That
-// is before any replica has the grant, so where they are waited for it is only a hint. A
-// Cluster passes messages to all its nodes, so one subscription hears from every primary.
+// is before any replica has the grant, so where they are waited for it is only a hint. So is
+// a record that lacks its large value. A Cluster passes messages to all its nodes, so one
+// subscription hears from every primary.
 func (s *Store) Watch(ctx context.Context, client string, ready func(), notify func(string, store.Snapshot)) error {
 	sub := s.client.Subscribe(ctx, s.channels+client)
 	defer func() { _ = sub.Close() }()
@@ -43,7 +44,7 @@ func (s *Store) Watch(ctx context.Context, client string, ready func(), notify f
 			now, field := in.Double(), in.Text()
 			if r := wire.Result(in.Rest, now); r.Err == nil && !in.Short {
 				key := strings.TrimPrefix(field, recordField)
-				r.Tentative = s.conn.Tentative(ctx, s.hashes[s.bucket(key)][0])
+				r.Tentative = keptApart(&r.Snapshot) || s.conn.Tentative(ctx, s.hashes[s.bucket(key)][0])
 				notify(key, r.Snapshot)
 			}
 		}
