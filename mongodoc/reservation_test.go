@@ -316,3 +316,18 @@ func TestBadReservationsAreRefused(t *testing.T) {
 	_, err = wrap(t, standalone, Config{}).Reservations(t.Context(), "stock", ReservationOptions{})
 	assert.ErrorContains(t, err, "replica set")
 }
+
+func TestCopiesOfAnOrderInOneBatchTakeItsStockOnce(t *testing.T) {
+	t.Parallel()
+	s := newShelf(t, 10)
+	var calls []*reserveCall
+	for _, quantity := range []int64{3, 3, 4} {
+		lines, err := s.linesOf([]Item{{0, quantity}})
+		require.NoError(t, err)
+		calls = append(calls, &reserveCall{order: "order", lines: lines})
+	}
+	require.NoError(t, s.tx.Run(t.Context(), func(ctx context.Context) error { return s.reserve(ctx, calls...) }))
+	assert.Equal(t, []bool{false, true}, []bool{calls[0].Replayed, calls[1].Replayed})
+	assert.ErrorIs(t, calls[2].refusal, turnlock.ErrConflict)
+	assert.Equal(t, []int64{7}, s.left())
+}
