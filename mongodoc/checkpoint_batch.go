@@ -76,7 +76,7 @@ func (c *Collection) writeDrafts(ctx context.Context, b *combine.Batch[*draftCal
 }
 
 // write makes a draft's conditional write, which is safe to send twice.
-func (d *Draft) write(ctx context.Context, filter, update bson.D, stamp int64) error {
+func (d *Draft) write(ctx context.Context, filter bson.D, update any, stamp int64) error {
 	c, shared := d.c, combinable(ctx)
 	call := &draftCall{write: mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(update)}
 	if shared {

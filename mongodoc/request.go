@@ -143,7 +143,7 @@ func (c *Collection) find(ctx context.Context, from *mongo.Collection, id docID,
 }
 
 // updateOne reports whether the filter matched, and so whether the update was made.
-func (c *Collection) updateOne(ctx context.Context, filter, update bson.D) (bool, error) {
+func (c *Collection) updateOne(ctx context.Context, filter bson.D, update any) (bool, error) {
 	ctx, cancel := c.bounded(ctx)
 	defer cancel()
 	coll, err := c.writer(ctx)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/combine"
@@ -113,9 +114,14 @@ func (c *Collection) unchanged(id docID, rev *revision) bson.D {
 		bson.E{Key: "$expr", Value: doc("$eq", bson.A{data, doc("$literal", rev.data)})})
 }
 
-// diff returns the update that turns one revision into another, and also sets extra.
-func (c *Collection) diff(read, next *revision, extra ...bson.E) (bson.D, error) {
-	set := append(bson.D{{Key: c.version, Value: numberLike(read.stored, next.number)}}, extra...)
+// manyFields is how many changed fields make an update a pipeline. For each field of a $set or
+// an $unset operator, the server searches the document from its start.
+const manyFields = 500
+
+// diff returns the update, a bson.D or a pipeline, that turns one revision into another. It
+// also sets a field of the bookkeeping.
+func (c *Collection) diff(read, next *revision, extra bson.E) (any, error) {
+	var set bson.D
 	old := fieldsOf(asValue(read.data))
 	for name, value := range elementsOf(asValue(next.data)) {
 		if name != c.version && !value.Equal(old[name]) {
@@ -127,12 +133,28 @@ func (c *Collection) diff(read, next *revision, extra ...bson.E) (bson.D, error)
 	for name := range old {
 		gone = append(gone, bson.E{Key: name, Value: true})
 	}
-	for _, changed := range []bson.D{set[1+len(extra):], gone} {
+	for _, changed := range []bson.D{set, gone} {
 		for _, e := range changed {
 			if strings.Contains(e.Key, ".") || strings.HasPrefix(e.Key, "$") {
 				return nil, fmt.Errorf("%w: the top-level field %q can't be changed: the server would take its name for a path or an operator", turnlock.ErrInvalid, e.Key)
 			}
 		}
 	}
-	return withOperator(doc("$set", set), "$unset", gone...), nil
+	version := bson.E{Key: c.version, Value: numberLike(read.stored, next.number)}
+	if len(set)+len(gone) < manyFields {
+		return withOperator(doc("$set", append(bson.D{version, extra}, set...)), "$unset", gone...), nil
+	}
+	extra.Value = doc("$literal", extra.Value)
+	stages := mongo.Pipeline{doc("$set", bson.D{version, extra})}
+	if len(set) > 0 {
+		stages = append(stages, doc("$replaceWith", doc("$mergeObjects", bson.A{"$$ROOT", doc("$literal", set)})))
+	}
+	if len(gone) > 0 {
+		names := make([]string, len(gone))
+		for i, e := range gone {
+			names[i] = e.Key
+		}
+		stages = append(stages, doc("$unset", names))
+	}
+	return stages, nil
 }

@@ -294,3 +294,38 @@ func TestFieldsThatTheTypeLacksSurvive(t *testing.T) {
 		assert.Equal(t, strings.NewReplacer(`"_id":1,`, "", tc.from, tc.to).Replace(start), dataOf(t, c))
 	}
 }
+
+func TestAChangeToVeryManyFieldsIsStoredLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	for _, cfg := range []Config{{}, {VersionField: "__v"}} {
+		stored := item("kept", "as is", "nested", doc("b", 2))
+		want := bson.M{"_id": int32(1), "kept": "as is", "nested": doc("a", "$kept"), "null": nil}
+		for i := range manyFields {
+			stored = append(stored, bson.E{Key: fmt.Sprint("changed", i), Value: i}, bson.E{Key: fmt.Sprint("gone", i), Value: i})
+			want[fmt.Sprint("changed", i)], want[fmt.Sprint("added", i)] = "$kept", bson.A{"$$ROOT"}
+		}
+		c := wrap(t, plainCollection(t, stored), cfg)
+		key, _ := c.Key(1)
+		draft, err := c.Draft(t.Context(), key, "consumer")
+		require.NoError(t, err)
+		require.NoError(t, draft.Save(t.Context(), []byte("earlier")))
+
+		_, version, err := Update(t.Context(), c, 1, func(m *bson.M) error { *m = want; return nil })
+		require.NoError(t, err)
+		got, now, err := Get[bson.M](t.Context(), c, 1)
+		require.NoError(t, err)
+		delete(got, "__v")
+		assert.Equal(t, want, got)
+		assert.Equal(t, version, now)
+
+		draft, err = c.Draft(t.Context(), key, "consumer")
+		require.NoError(t, err)
+		assert.Equal(t, "earlier", string(draft.Checkpoint()))
+		require.NoError(t, Edit(draft, func(m *bson.M) error { *m = bson.M{"_id": 1}; return nil }))
+		require.NoError(t, draft.Save(t.Context(), []byte("later")))
+		draft, err = c.Draft(t.Context(), key, "consumer")
+		require.NoError(t, err)
+		assert.Equal(t, "later", string(draft.Checkpoint()))
+		assert.Zero(t, draft.read.data.Lookup("kept"))
+	}
+}
