@@ -40,6 +40,13 @@ local function alone(old, id, ticket)
   return itsID == id and itsTicket == ticket and expires > now and old:byte(32 + bytes) ~= 1
 end
 
+-- Whether a record is nothing but this entry.
+local function only(old, id)
+  if old:byte() > FORMAT then return false end
+  local entries, bytes, from = read('<HI4', old, 18)
+  return entries == 1 and from + bytes > #old and read('<Hc0', old, from + TIMES_SIZE + 10) == id
+end
+
 for i = 1, count do
   local old, new, kind, more, ttl, text = stored[i], nil, nil, nil, nil, nil
   kind, more, ttl, text, at = read(OP, ops, at)
@@ -61,6 +68,9 @@ for i = 1, count do
     at = at + 12 + #text -- past its LEAVE
     new = pack('<BddHI4d', FORMAT, base, NEVER, 0, 0, now + ttl) .. value
     reply[#reply + 1] = -i
+  elseif kind == LEAVE and more == 0 and old and only(old, text) then
+    idles = idles + 1
+    idle[idles] = args[i]
   else
     -- All that comes before the joins. The last to leave needs no table.
     local forget, leave, update, put, leaver, pending = none, none, none, nil, nil, 0
