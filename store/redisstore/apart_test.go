@@ -80,8 +80,12 @@ func TestValueThatLooksLikeTheNameOfAnotherStaysAsItIs(t *testing.T) {
 		s := openStore(t, server.URL)
 		finish(t, s, "secret", large, time.Hour)
 		name := []byte(apartNames(t, admin)[0])
-		require.NoError(t, finish(t, s, "copy", name, time.Hour).Err)
-		requireValue(t, s, "copy", name)
+		for key, data := range map[string][]byte{"copy": name, "nobody's": bytes.ToLower(name)} {
+			r := finish(t, s, key, data, time.Hour)
+			require.NoError(t, r.Err)
+			require.True(t, bytes.Equal(data, r.Value.Data), "%.40q", r.Value.Data)
+			requireValue(t, s, key, data)
+		}
 	})
 }
 

@@ -47,9 +47,9 @@ func (r *request) encode(changes []store.Change, channels *string, from int) []a
 		if goesApart(changes[i].Put, from) {
 			c := changes[i]
 			c.Put = r.setApart(r.fields[i], *c.Put)
-			r.ops.change(&c)
+			r.ops.change(&c, !isName(changes[i].Put.Data))
 		} else {
-			r.ops.change(&changes[i])
+			r.ops.change(&changes[i], true)
 		}
 	}
 	r.args = append(append(append(r.args, revisionField), r.owners...), channels, []byte(r.ops.Writer))
@@ -73,7 +73,9 @@ func (w *opWriter) op(kind int, ttl time.Duration) {
 	w.Double(ttl.Microseconds())
 }
 
-func (w *opWriter) change(c *store.Change) {
+// change packs c. With brief, the reply may leave out a finished put, whose data the result
+// then takes from the change. Data that would pass for a name must not get there that way.
+func (w *opWriter) change(c *store.Change, brief bool) {
 	w.last = 0
 	for _, id := range c.Forget {
 		w.op(opForget, 0)
@@ -81,7 +83,7 @@ func (w *opWriter) change(c *store.Change) {
 	}
 	if p := c.Put; p != nil {
 		kind := opPut
-		if p.Done && len(c.Forget)+len(c.Updates)+len(c.Joins) == 0 && len(c.Leave) == 1 && c.Leave[0] == p.ID {
+		if brief && p.Done && len(c.Forget)+len(c.Updates)+len(c.Joins) == 0 && len(c.Leave) == 1 && c.Leave[0] == p.ID {
 			kind = opFinish
 		}
 		w.op(kind, p.TTL)
