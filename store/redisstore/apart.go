@@ -75,6 +75,10 @@ func (s *Store) fetchApart(ctx context.Context, results []store.Result, key func
 	for i, r := range named {
 		data, err := redis.NewStringResult(calls[i].Reply.Text()).Bytes() // without a copy
 		if errors.Is(err, redis.Nil) {
+			if r.Value.Expires <= r.Time { // a sweep came between the two trips
+				r.Value = nil
+				continue
+			}
 			err = errValueGone
 		}
 		if r.Value.Data = data; err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/turnlock/turnlock"
 	"github.com/turnlock/turnlock/internal/testserver"
 	"github.com/turnlock/turnlock/store"
+	"github.com/turnlock/turnlock/store/redisstore"
 )
 
 // large is a value that is kept apart from its record.
@@ -131,5 +132,43 @@ func TestWaiterThatIsWokenGetsTheWholeLargeValue(t *testing.T) {
 			require.NoError(t, err)
 			require.True(t, bytes.Equal(large, v.Data), "%.40q", v.Data)
 		}
+	})
+}
+
+// beforeFetch is a hook that runs just before the data of a large value is asked for.
+type beforeFetch func()
+
+func (beforeFetch) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (beforeFetch) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (f beforeFetch) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if cmds[len(cmds)-1].Name() == "hget" {
+			f()
+		}
+		return next(ctx, cmds)
+	}
+}
+
+func TestSweepOfAnExpiredLargeValueFailsNoRead(t *testing.T) {
+	onOwnServer(t, func(t *testing.T, server *testserver.Server, admin *redis.Client) {
+		ctx, sweeper := t.Context(), openStore(t, server.URL)
+		admin.AddHook(beforeFetch(func() {
+			_, err := sweeper.Sweep(ctx)
+			require.NoError(t, err)
+		}))
+		s, err := redisstore.New(ctx, admin, redisstore.Options{})
+		require.NoError(t, err)
+
+		finish(t, sweeper, "key", large, time.Microsecond)
+		page, err := s.List(ctx, "", "")
+		require.NoError(t, err)
+		require.Nil(t, page.Items[0].Value)
+
+		finish(t, sweeper, "key", large, time.Microsecond)
+		read, err := s.Read(ctx, []string{"key"})
+		require.NoError(t, err)
+		require.NoError(t, read[0].Err)
+		require.Nil(t, read[0].Value)
 	})
 }
