@@ -48,7 +48,7 @@ func newLockStore(ctx context.Context, c *Collection) (*lockStore, error) {
 	}
 	s := &lockStore{c: c, path: c.book("lock"), coll: c.coll.Clone(options.Collection().
 		SetWriteConcern(durable).SetReadConcern(readconcern.Majority()).SetRegistry(bson.NewRegistry()))}
-	s.writer = mongostep.NewWriter(c.coll, mongostep.WriterOptions{Concern: durable, Fields: doc(s.path, 1)})
+	s.writer = mongostep.NewWriter(c.coll, mongostep.WriterOptions{Concern: durable, Fields: doc(s.path, 1), Refused: rejected})
 	stage := func(record any) []bson.Raw {
 		raw, _ := bson.Marshal(doc("$set", doc(s.path, record))) // fixed, and covered by every test
 		return []bson.Raw{raw}

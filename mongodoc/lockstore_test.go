@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
@@ -168,4 +169,32 @@ func TestABatchOfLocksTrustsOnlyAReadOfItsOwnWrite(t *testing.T) {
 		require.NoError(t, r.Err)
 		assert.Len(t, r.Entries, 1)
 	}
+}
+
+func TestALockThatWasWrittenIsNotRefusedWithItsResend(t *testing.T) {
+	t.Parallel()
+	url := testserver.Start(t, testserver.MongoReplicaSet()).URL
+	admin := connect(t, url).Database("admin")
+	const badValue = 2
+	faults := []bson.M{{"writeConcernError": bson.M{"code": 64, "errmsg": "waiting for replication timed out"}}, {"errorCode": badValue}}
+	monitor := &event.CommandMonitor{Started: func(ctx context.Context, e *event.CommandStartedEvent) {
+		if e.CommandName == "findAndModify" && len(faults) > 0 {
+			faults[0]["failCommands"] = bson.A{e.CommandName}
+			require.NoError(t, admin.RunCommand(ctx, bson.D{
+				{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: bson.M{"times": 1}}, {Key: "data", Value: faults[0]},
+			}).Err())
+			faults = faults[1:]
+		}
+	}}
+	c := wrap(t, connect(t, url, options.Client().SetMonitor(monitor)).Database(testserver.MongoDatabase).Collection("c"), Config{})
+	_, err := c.coll.InsertOne(t.Context(), doc("_id", 0))
+	require.NoError(t, err)
+	s, err := newLockStore(t.Context(), c)
+	require.NoError(t, err)
+
+	results, err := s.Apply(t.Context(), []store.Change{{Key: ":0", Joins: []store.Join{{ID: "a", Count: 1, Weight: 1, Capacity: 1, TTL: time.Minute}}}})
+	require.NoError(t, err)
+	require.Len(t, s.decode(stored(t, c, 0)).Entries, 1)
+	require.Error(t, results[0].Err)
+	require.NotErrorIs(t, results[0].Err, store.ErrRefused)
 }

@@ -19,6 +19,7 @@ import (
 type Writer struct {
 	db      *mongo.Database
 	command findAndModify
+	refused func(error) bool
 }
 
 type findAndModify struct {
@@ -44,14 +45,19 @@ type WriterOptions struct {
 	Create bool
 	// Fields, if set, is the projection of the result.
 	Fields bson.D
+	// Refused, if set, reports the errors that the caller takes for refusals, in place of [Classify].
+	Refused func(error) bool
 }
 
 // NewWriter returns a writer to coll, of which it uses only the name and the client.
 func NewWriter(coll *mongo.Collection, opts WriterOptions) *Writer {
+	if opts.Refused == nil {
+		opts.Refused = func(err error) bool { return errors.Is(Classify(err), store.ErrRefused) }
+	}
 	return &Writer{coll.Database(), findAndModify{
 		Collection: coll.Name(), New: true, Upsert: opts.Create, Fields: opts.Fields,
 		Concern: doc("w", opts.Concern.W, "j", opts.Concern.Journal),
-	}}
+	}, opts.Refused}
 }
 
 // Step runs a pipeline that reads c as $$change. It returns the new document, or
@@ -64,10 +70,9 @@ func (w *Writer) Step(ctx context.Context, filter bson.D, pipeline []bson.Raw, c
 	if err != nil {
 		return nil, err
 	}
-	final := func(err error) bool { return errors.Is(Classify(err), store.ErrRefused) }
 	reply, err := w.db.RunCommand(ctx, bson.Raw(raw)).Raw()
-	if first := err; err != nil && !final(err) && ctx.Err() == nil {
-		if reply, err = w.db.RunCommand(ctx, bson.Raw(raw)).Raw(); final(err) {
+	if first := err; err != nil && !w.refused(err) && ctx.Err() == nil {
+		if reply, err = w.db.RunCommand(ctx, bson.Raw(raw)).Raw(); err != nil && w.refused(err) {
 			err = first // which may have been applied
 		}
 	}
