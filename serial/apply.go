@@ -25,6 +25,7 @@ const (
 
 	passedOver = "the document's position had passed this task, so it may have been applied: " +
 		"Redis has gone back to older data or to an earlier time, or another queue has the same name"
+	copied = "the task has had its turn, and Redis has lost the outcome"
 )
 
 // apply finishes one or more tasks from the start of a document's batch, and returns their
@@ -147,11 +148,12 @@ func (t *term) advance(ctx context.Context, draft *mongodoc.Draft, at *progress,
 			outcomes = append(outcomes, at.recall(task))
 			continue
 		}
-		o, ok := t.handleTask(ctx, draft, task)
+		o, ok := t.handleTask(ctx, draft, at, task)
 		if !ok {
 			break
 		}
-		outcomes, at.outcomes, at.last = append(outcomes, o), append(at.outcomes, o), task.at
+		at.pass(task, o)
+		outcomes = append(outcomes, o)
 		if time.Since(start) > batchTime {
 			break
 		}
@@ -159,16 +161,11 @@ func (t *term) advance(ctx context.Context, draft *mongodoc.Draft, at *progress,
 	return outcomes
 }
 
-// recall returns the outcome of a task that the position has passed.
-func (p *progress) recall(t *task) outcome {
-	if i := slices.IndexFunc(p.outcomes, func(o outcome) bool { return o.at == t.at }); i >= 0 {
-		return p.outcomes[i]
-	}
-	return t.ended(statusUnknown, passedOver)
-}
-
 // handleTask reports false if the task is not finished.
-func (t *term) handleTask(ctx context.Context, draft *mongodoc.Draft, task *task) (outcome, bool) {
+func (t *term) handleTask(ctx context.Context, draft *mongodoc.Draft, at *progress, task *task) (outcome, bool) {
+	if at.hasSeen(task) {
+		return task.ended(statusCopy, copied), true
+	}
 	if task.failures < t.opts.Attempts {
 		result, err := t.handle(ctx, draft, task)
 		if err == nil {

@@ -6,7 +6,7 @@ if not found then
 end
 redis.call('XDEL', KEYS[2], ARGV[2])
 if KEYS[3] then
-  redis.call('XADD', KEYS[3], '*', 't', found[2][2])
+  redis.call('XADD', KEYS[3], '*', 't', struct.pack('<d', 0) .. found[2][2]:sub(9)) -- without its number, or it would pass for a copy
   redis.pcall('PUBLISH', ARGV[3], ARGV[4])
 else
   redis.call('HINCRBY', KEYS[1], 'backlog', -1)

@@ -3,6 +3,7 @@ package serial
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -50,9 +51,17 @@ func (p position) after(other position) bool {
 	return cmp.Or(len(time1)-len(time2), strings.Compare(time1, time2), len(seq1)-len(seq2), strings.Compare(seq1, seq2)) > 0
 }
 
+// millis returns when Redis accepted the task, in Unix milliseconds.
+func (p position) millis() int64 {
+	text, _, _ := strings.Cut(string(p), "-")
+	millis, _ := strconv.ParseInt(text, 10, 64) // Redis made it
+	return millis
+}
+
 // task is a stream's entry.
 type task struct {
 	at     position
+	number int64 // among its sender's, or zero if it was requeued
 	key    mongodoc.Key
 	sender string
 	call   int64 // zero if nobody waits for it
@@ -75,17 +84,24 @@ func (q *Queue[T, R]) encode(id any, value T, call int64) (*submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := make(wire.Writer, 0, 12+len(key)+len(q.sender)+len(data))
+	w := make(wire.Writer, 0, 20+len(key)+len(q.sender)+len(data))
+	w.Double(0) // its number
 	w.Text(string(key))
 	w.Text(q.sender)
 	w.Double(call)
 	return &submission{partition: q.partitionOf(key), data: append(w, data...), done: make(chan error, 1)}, nil
 }
 
+// setNumber completes the encoded task.
+func (s *submission) setNumber(n int64) {
+	start := wire.Writer(s.data[:0])
+	start.Double(n)
+}
+
 // decodeTask leaves a damaged entry to fail where it is used.
 func decodeTask(at, entry string) *task {
 	in := wire.Reader{Rest: entry}
-	t := &task{at: position(at), key: mongodoc.Key(in.Text()), sender: in.Text(), call: in.Double()}
+	t := &task{at: position(at), number: in.Double(), key: mongodoc.Key(in.Text()), sender: in.Text(), call: in.Double()}
 	t.data = in.Rest
 	return t
 }
@@ -99,6 +115,7 @@ const (
 	statusFailed   status = 2
 	statusNotFound status = 3
 	statusUnknown  status = 4
+	statusCopy     status = 5
 )
 
 // outcome is a task's end, as a document and a reply keep it.
@@ -116,7 +133,7 @@ func (t *task) ended(s status, reason string) outcome {
 // deadLetter returns why the task must be kept, or "". A caller who waits is told of a
 // missing document, and keeping those too would let wrong ids fill the queue.
 func (o outcome) deadLetter() string {
-	if o.status == statusApplied || o.status == statusRejected || o.status == statusNotFound && o.call != 0 {
+	if o.status == statusApplied || o.status == statusRejected || o.status == statusCopy || o.status == statusNotFound && o.call != 0 {
 		return ""
 	}
 	return cmp.Or(string(o.data), "an error without text")
@@ -155,38 +172,4 @@ func decodeOutcomes(in *wire.Reader) (all []outcome) {
 		}
 	}
 	return all
-}
-
-// progress is what a document keeps of a queue.
-type progress struct {
-	last position
-	// outcomes are those of the tasks that Redis may still have, so that a worker who takes
-	// over can finish them without running them again.
-	outcomes []outcome
-}
-
-func (p progress) encode() []byte {
-	var w wire.Writer
-	w.Uint8(format)
-	w.Text(string(p.last))
-	for _, o := range p.outcomes {
-		o.appendTo(&w)
-	}
-	return w
-}
-
-func decodeProgress(data []byte) (progress, error) {
-	if len(data) == 0 {
-		return progress{}, nil
-	}
-	if version := data[0]; version > format {
-		return progress{}, fmt.Errorf("%w: its position has format version %d and this release reads up to %d; upgrade Turnlock",
-			turnlock.ErrRefused, version, format)
-	}
-	in := wire.Reader{Rest: string(data[1:])}
-	p := progress{position(in.Text()), decodeOutcomes(&in)}
-	if in.Short {
-		return progress{}, fmt.Errorf("%w: its position is damaged", turnlock.ErrInvalid)
-	}
-	return p, nil
 }

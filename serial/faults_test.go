@@ -208,6 +208,28 @@ func TestRedisGoesBackToOlderData(t *testing.T) {
 	assert.Contains(t, letters[0].Reason, "may have been applied")
 }
 
+func TestATaskThatIsSentAgainAfterRedisLostItsDataAppliesOnce(t *testing.T) {
+	t.Parallel()
+	s := newSiteOn(t, testserver.Start(t, testserver.Redis()), serial.Options{}, "a")
+	q := s.open()
+	s.work(q, appendTask, shortLived)
+	sender, toRedis, _ := s.openProxied()
+	s.submit(sender, "a", 1)
+	unanswered := toRedis.DropNextReply(":senders")
+	submitted := make(chan error, 1)
+	go func() { submitted <- sender.Submit(s.ctx, "a", 2) }()
+	receive(t, unanswered)
+	toRedis.Cut()
+	assert.Equal(t, answer{result: 3}, receive(t, s.start(q, "a", 3)))
+
+	require.NoError(t, s.redis.Restart(s.ctx, testserver.LoseData))
+	require.NoError(t, toRedis.Heal())
+	require.NoError(t, receive(t, submitted))
+	assert.Equal(t, answer{result: 4}, receive(t, s.start(sender, "a", 4)))
+	assert.Equal(t, []int{1, 2, 3, 4}, s.log("a"))
+	assert.Empty(t, s.deadLetters(q), "a letter would invite someone to requeue it")
+}
+
 func TestAQueueThatFillsRedisStillDrains(t *testing.T) {
 	t.Parallel()
 	s := newSiteOn(t, testserver.Start(t, testserver.Redis("--maxmemory-policy", "volatile-lru")), serial.Options{}, "a")

@@ -81,6 +81,7 @@ type outbox struct {
 	mu      sync.Mutex
 	pending []*submission
 	sending bool
+	tasks   int64 // that have left
 	batches int64 // belongs to the sending goroutine
 }
 
@@ -148,6 +149,8 @@ func (out *outbox) take() (batch []*submission) {
 		s := out.pending[0]
 		out.pending[0], out.pending = nil, out.pending[1:]
 		if !s.abandoned {
+			out.tasks++
+			s.setNumber(out.tasks)
 			s.sent, batch, size = true, append(batch, s), size+len(s.data)
 		}
 	}

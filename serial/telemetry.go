@@ -4,8 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"runtime"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -86,9 +84,8 @@ func (q *queue) reportLag(ctx context.Context, outcomes []outcome) {
 	}
 	now := time.Now()
 	for _, o := range outcomes {
-		accepted, _, _ := strings.Cut(string(o.at), "-")
-		if millis, err := strconv.ParseInt(accepted, 10, 64); err == nil && int(o.status) < len(statusOutcomes) {
-			q.watch.Measure(ctx, observe.QueueLag, max(now.Sub(time.UnixMilli(millis)).Seconds(), 0), "", statusOutcomes[o.status])
+		if int(o.status) < len(statusOutcomes) { // a copy is not a task of its own
+			q.watch.Measure(ctx, observe.QueueLag, max(now.Sub(time.UnixMilli(o.at.millis())).Seconds(), 0), "", statusOutcomes[o.status])
 		}
 	}
 }
