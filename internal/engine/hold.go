@@ -21,13 +21,13 @@ type Hold struct {
 	slot   *slot
 	life   uint64 // of the slot
 	claim  turn.Claim
-	news   chan struct{} // wakes Acquire
 
 	granted atomic.Bool
 	trust   atomic.Int64
 	outcome atomic.Pointer[turn.Outcome] // nil while it lasts
 
 	// Guarded by engine.mu.
+	news      chan struct{} // wakes Acquire, and is let go of at the grant
 	listeners []*Listener
 	standing  *standing
 }
@@ -47,7 +47,8 @@ type standing struct {
 func (e *Engine) Acquire(ctx context.Context, key string, spec turn.Spec, onWait func(store.Snapshot, int)) (*Hold, turn.Outcome) {
 	spec.Report = onWait != nil
 	for ctx.Err() == nil {
-		h := &Hold{engine: e, news: make(chan struct{}, 1)}
+		news := make(chan struct{}, 1)
+		h := &Hold{engine: e, news: news}
 		h.claim = turn.Claim{Spec: spec, Caller: (*caller)(h)}
 		e.mu.Lock()
 		if e.closed {
@@ -62,7 +63,7 @@ func (e *Engine) Acquire(ctx context.Context, key string, spec turn.Spec, onWait
 		e.mu.Unlock()
 		errand.Run(ctx)
 
-		if o, ok := h.await(ctx, key, onWait); !ok {
+		if o, ok := h.await(ctx, key, news, onWait); !ok {
 			return nil, o
 		}
 		if h.Outcome() == nil {
@@ -74,7 +75,7 @@ func (e *Engine) Acquire(ctx context.Context, key string, spec turn.Spec, onWait
 }
 
 // await reports whether the claim was granted. If not, or if onWait panics, the claim is over.
-func (h *Hold) await(ctx context.Context, key string, onWait func(store.Snapshot, int)) (o turn.Outcome, granted bool) {
+func (h *Hold) await(ctx context.Context, key string, news <-chan struct{}, onWait func(store.Snapshot, int)) (o turn.Outcome, granted bool) {
 	defer func() {
 		if !granted {
 			if trouble := h.cancel(key); o.Reason == turn.OK {
@@ -84,7 +85,7 @@ func (h *Hold) await(ctx context.Context, key string, onWait func(store.Snapshot
 	}()
 	for {
 		select {
-		case <-h.news:
+		case <-news:
 		case <-ctx.Done():
 			return o, false
 		}
@@ -223,6 +224,7 @@ func (c *caller) Granted(g turn.Grant) {
 	c.Grant = g
 	c.granted.Store(true)
 	c.signal()
+	c.news = nil
 }
 
 func (c *caller) Trusted(until turn.Time) { c.trust.Store(int64(until)) }
