@@ -29,6 +29,10 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if path == "" || strings.HasSuffix(path, ":memory:") || strings.HasPrefix(path, "file:") {
 		return nil, fmt.Errorf("sqlitestore: %w: give a file's path, as in sqlite:/var/lib/app/locks.db", store.ErrInvalid)
 	}
+	// As a relative path, it would give each working directory locks of its own.
+	if strings.HasPrefix(strings.ToLower(strings.TrimSpace(path)), "sqlite:") {
+		return nil, fmt.Errorf("sqlitestore: %w: the path %q starts with sqlite:; leave that out, or give the URL to stores.Open", store.ErrInvalid, path)
+	}
 	s, err := open(ctx, path)
 	if err != nil {
 		return nil, fmt.Errorf("sqlitestore: %q: %w", path, err)

@@ -79,6 +79,14 @@ func TestInMemoryDatabaseIsRefused(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrInvalid)
 }
 
+func TestURLIsNotTakenForARelativePath(t *testing.T) {
+	for _, url := range []string{"sqlite:/var/locks.db", " SQLite:locks.db"} {
+		_, err := sqlitestore.Open(t.Context(), url)
+		require.ErrorIs(t, err, store.ErrInvalid)
+		require.ErrorContains(t, err, "stores.Open")
+	}
+}
+
 func TestFileThatIsNoDatabaseIsRefusedAndLeftAlone(t *testing.T) {
 	const text = "somebody's notes, which are long enough to fill a header"
 	path := newPath(t)
