@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
@@ -174,18 +173,9 @@ func TestABatchOfLocksTrustsOnlyAReadOfItsOwnWrite(t *testing.T) {
 func TestALockThatWasWrittenIsNotRefusedWithItsResend(t *testing.T) {
 	t.Parallel()
 	url := testserver.Start(t, testserver.MongoReplicaSet()).URL
-	admin := connect(t, url).Database("admin")
 	const badValue = 2
-	faults := []bson.M{{"writeConcernError": bson.M{"code": 64, "errmsg": "waiting for replication timed out"}}, {"errorCode": badValue}}
-	monitor := &event.CommandMonitor{Started: func(ctx context.Context, e *event.CommandStartedEvent) {
-		if e.CommandName == "findAndModify" && len(faults) > 0 {
-			faults[0]["failCommands"] = bson.A{e.CommandName}
-			require.NoError(t, admin.RunCommand(ctx, bson.D{
-				{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: bson.M{"times": 1}}, {Key: "data", Value: faults[0]},
-			}).Err())
-			faults = faults[1:]
-		}
-	}}
+	monitor := testserver.FailInTurn(t, url, "findAndModify",
+		bson.M{"writeConcernError": bson.M{"code": 64, "errmsg": "waiting for replication timed out"}}, bson.M{"errorCode": badValue})
 	c := wrap(t, connect(t, url, options.Client().SetMonitor(monitor)).Database(testserver.MongoDatabase).Collection("c"), Config{})
 	_, err := c.coll.InsertOne(t.Context(), doc("_id", 0))
 	require.NoError(t, err)

@@ -3,11 +3,13 @@ package testserver
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
@@ -53,6 +55,25 @@ func MongoReplicaSet(args ...string) Spec {
 func becomePrimary(ctx context.Context, s *Server) error {
 	set := &MongoSet{Members: []*Server{s}, name: "rs"}
 	return set.initiate(ctx)
+}
+
+// FailInTurn returns a monitor under which the server at url meets each of a client's next
+// commands of this name with the next of the faults, which are data of the fail point
+// failCommand. The fail point is the whole server's, so the server must be the test's own.
+func FailInTurn(tb testing.TB, url, command string, faults ...bson.M) *event.CommandMonitor {
+	return &event.CommandMonitor{Started: func(ctx context.Context, e *event.CommandStartedEvent) {
+		if e.CommandName != command || len(faults) == 0 {
+			return
+		}
+		data := bson.M{"failCommands": bson.A{command}}
+		maps.Copy(data, faults[0])
+		faults = faults[1:]
+		if _, err := mongoCommand(ctx, url, bson.D{
+			{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: bson.M{"times": 1}}, {Key: "data", Value: data},
+		}); err != nil {
+			tb.Fatal(err)
+		}
+	}}
 }
 
 // mongoCommand runs a command on the admin database at url, over a connection of its own.

@@ -17,7 +17,6 @@ import (
 func TestFailedWriteIsSentOnceMoreAndIsRefusedOnlyIfNeverApplied(t *testing.T) {
 	t.Parallel()
 	url := testserver.Start(t, testserver.MongoReplicaSet()).URL
-	admin := connect(t, url).Client().Database("admin")
 	var (
 		dropped      = bson.M{"closeConnection": true}
 		unreplicated = bson.M{"writeConcernError": bson.M{"code": 64, "errmsg": "waiting for replication timed out"}}
@@ -34,19 +33,14 @@ func TestFailedWriteIsSentOnceMoreAndIsRefusedOnlyIfNeverApplied(t *testing.T) {
 		"a refusal of the resend": {faults: []bson.M{unreplicated, forbidden}, attempts: 2, failed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			attempts := 0
+			attempts, failing := 0, testserver.FailInTurn(t, url, "findAndModify", test.faults...)
 			monitor := &event.CommandMonitor{Started: func(ctx context.Context, e *event.CommandStartedEvent) {
 				if e.CommandName != "findAndModify" {
 					return
 				}
 				require.Zero(t, e.Command.Lookup("txnNumber"), "a retryable write costs the server two more documents")
-				if attempts++; attempts <= len(test.faults) {
-					fault := test.faults[attempts-1]
-					fault["failCommands"] = bson.A{e.CommandName}
-					require.NoError(t, admin.RunCommand(ctx, bson.D{
-						{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: bson.M{"times": 1}}, {Key: "data", Value: fault},
-					}).Err())
-				}
+				attempts++
+				failing.Started(ctx, e)
 			}}
 			s, _ := newStore(t.Context(), t, connect(t, url, options.Client().SetMonitor(monitor)))
 			results, err := s.Apply(t.Context(), []store.Change{{Key: "key"}})
