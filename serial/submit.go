@@ -21,7 +21,7 @@ const (
 )
 
 // Submit adds a task for the document with this _id, and returns once Redis has it. A lost
-// reply is asked for again and never adds the task twice.
+// reply is asked for again and never makes the task apply twice.
 //
 // After an error the task is not in the queue, unless the error matches
 // [turnlock.ErrUnknownOutcome]: ctx ended, or Redis was silent for 30 seconds, after the

@@ -15,7 +15,7 @@ func full(err error) bool { return err != nil && strings.Contains(err.Error(), "
 // rescue sends again, each in a script of its own, the changes that a full server has
 // declined, so that only a new value fails. What a change asks for beside its joins goes
 // first and by itself: a new claim must not keep the last one from leaving. A large result
-// now goes inside its record, since only a script can write to such a server.
+// goes inside its record, since only a script can write to such a server.
 func (s *Store) rescue(ctx context.Context, changes []store.Change, results []store.Result) {
 	var parts []part[store.Change]
 	for i, c := range changes {
